@@ -1,0 +1,148 @@
+//! Finds this machine's cards through NVML, and settles what the site offers. Where there is no card, GPUs are
+//! simulated, and marked so wherever they appear.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
+use serde::{Deserialize, Serialize};
+
+use crate::site::{Node, Site};
+use crate::units::MebiBytes;
+
+const SIMULATED_TYPE: &str = "simulated";
+const SIMULATED_SLOTS: u32 = 2;
+
+/// A real card.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    /// Cards are named by UUID, because their indexes shift when others are hidden.
+    pub uuid: String,
+    /// The N of `/dev/nvidiaN`.
+    pub minor: u32,
+    pub gpu_type: String,
+    pub memory_gb: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// Has at least one node, and every GPU type that is on one.
+    pub site: Site,
+    /// By card index. Empty if the GPUs are simulated.
+    pub devices: Vec<Device>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HardwareError {
+    #[error("the NVIDIA driver is installed, but NVML fails: {0}. Check it with nvidia-smi")]
+    Nvml(#[from] NvmlError),
+    #[error("the site file's nodes do not describe this machine, which has {0}. Remove them, or list this node alone")]
+    Mismatch(String),
+}
+
+/// Cards that are present but unusable are an error: simulating them would charge people for CPU runs.
+pub fn detect() -> Result<Vec<Device>, HardwareError> {
+    let nvml = match Nvml::init() {
+        Err(NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded) => return Ok(vec![]),
+        other => other?,
+    };
+    // CUDA makes this node on first use, through a setuid program that cannot work inside a sandbox.
+    if !Path::new("/dev/nvidia-uvm").exists()
+        && let Err(error) = Command::new("nvidia-modprobe").args(["-u", "-c=0"]).status()
+    {
+        tracing::warn!("/dev/nvidia-uvm is missing, and nvidia-modprobe cannot make it: {error}");
+    }
+    let describe = |index| {
+        let card = nvml.device_by_index(index)?;
+        let memory_gb = (card.memory_info()?.total as f64 / f64::from(1 << 30)).round() as u32;
+        Ok(Device { uuid: card.uuid()?, minor: card.minor_number()?, gpu_type: type_name(&card.name()?), memory_gb })
+    };
+    (0..nvml.device_count()?).map(describe).collect()
+}
+
+/// `NVIDIA H100 80GB HBM3` becomes `h100-80gb-hbm3`.
+fn type_name(product: &str) -> String {
+    let product = product.to_lowercase();
+    let words = product.split(|c: char| !c.is_ascii_alphanumeric());
+    words.filter(|word| !["", "nvidia", "geforce", "tesla"].contains(word)).collect::<Vec<_>>().join("-")
+}
+
+impl Machine {
+    pub fn new(mut site: Site, devices: Vec<Device>) -> Result<Self, HardwareError> {
+        let mut found = BTreeMap::new();
+        for device in &devices {
+            *found.entry(device.gpu_type.clone()).or_insert(0) += 1;
+            site.gpus.entry(device.gpu_type.clone()).or_default().memory_gb.get_or_insert(device.memory_gb);
+        }
+        match site.nodes.as_slice() {
+            [] => site.nodes.push(this_node(found)),
+            [node] if node.gpus == found => {}
+            _ if devices.is_empty() => {}
+            _ => return Err(HardwareError::Mismatch(format!("the GPUs {found:?}"))),
+        }
+        let installed = site.nodes.iter().flat_map(|node| node.gpus.keys());
+        site.gpus = installed.map(|name| (name.clone(), site.gpus.get(name).cloned().unwrap_or_default())).collect();
+        Ok(Self { site, devices })
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.devices.is_empty()
+    }
+
+    /// The type of each of a node's cards, by index.
+    pub fn cards<'a>(&'a self, node: &'a Node) -> Vec<&'a str> {
+        if self.is_simulated() {
+            node.gpus.iter().flat_map(|(name, count)| std::iter::repeat_n(name.as_str(), *count as usize)).collect()
+        } else {
+            self.devices.iter().map(|device| device.gpu_type.as_str()).collect()
+        }
+    }
+}
+
+fn this_node(found: BTreeMap<String, u32>) -> Node {
+    let system = rustix::system::sysinfo();
+    let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
+    let gpus = if found.is_empty() { [(SIMULATED_TYPE.into(), SIMULATED_SLOTS)].into() } else { found };
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    Node {
+        name: host.split('.').next().unwrap_or_default().into(),
+        // Every card can be in use at once, even on a machine with fewer cores than cards.
+        cpus: cpus.max(gpus.values().sum()),
+        memory_mb: MebiBytes((system.totalram as i64 * i64::from(system.mem_unit)) >> 20),
+        gpus,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Price;
+
+    fn card(minor: u32, product: &str) -> Device {
+        Device { uuid: format!("GPU-{minor}"), minor, gpu_type: type_name(product), memory_gb: 16 }
+    }
+
+    #[test]
+    fn no_card_and_no_site_file_gives_two_simulated_slots() {
+        let machine = Machine::new(Site::default(), vec![]).unwrap();
+        assert!(machine.is_simulated());
+        assert_eq!(machine.cards(&machine.site.nodes[0]), ["simulated", "simulated"]);
+    }
+
+    #[test]
+    fn found_cards_keep_their_order_and_take_the_site_files_prices() {
+        let site = Site::parse("[gpus.t4]\nprice = 0.25\n[gpus.absent]").unwrap();
+        let machine = Machine::new(site, vec![card(1, "Tesla T4"), card(0, "NVIDIA H100 80GB HBM3")]).unwrap();
+        assert_eq!(machine.cards(&machine.site.nodes[0]), ["t4", "h100-80gb-hbm3"]);
+        let prices: Vec<_> = machine.site.gpus.values().map(|gpu| gpu.price).collect();
+        assert_eq!(prices, [Price::ONE, Price(250)]);
+    }
+
+    #[test]
+    fn a_site_file_for_other_hardware_is_refused() {
+        let error = Machine::new(Site::load("example").unwrap(), vec![card(0, "Tesla T4")]).unwrap_err();
+        assert!(error.to_string().contains("\"t4\": 1"), "{error}");
+    }
+}

@@ -1,0 +1,157 @@
+//! The embedded executor: a queue in memory, and for each running job a supervisor process and a sandbox.
+
+mod hardware;
+mod probe;
+mod queue;
+mod run;
+mod sandbox;
+mod spool;
+mod supervisor;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use hardware::{Device, HardwareError, Machine, detect};
+use queue::{Queue, Wait};
+pub(crate) use spool::{Launch, Orders, Spool};
+pub use supervisor::supervise;
+use tokio::sync::{Notify, mpsc};
+
+use crate::host::Host;
+use crate::scheduler::{Event, Placement, Scheduler, Ticket};
+use crate::units::JobId;
+
+#[derive(Clone)]
+pub struct Embedded(Arc<Shared>);
+
+struct Shared {
+    machine: Machine,
+    host: Host,
+    spool: Spool,
+    clock: fn() -> i64,
+    events: mpsc::UnboundedSender<Event>,
+    state: Mutex<State>,
+}
+
+struct State {
+    queue: Queue,
+    /// Every job from its submission until it is forgotten.
+    jobs: HashMap<JobId, Stage>,
+    fault: Option<String>,
+}
+
+enum Stage {
+    Waiting(Box<Ticket>),
+    /// Holds the means to cancel it.
+    Started(Arc<Notify>),
+    Withdrawn,
+}
+
+impl Embedded {
+    /// Picks up the jobs that were running when the portal last stopped, and tries the sandbox.
+    /// `clock` gives Unix seconds.
+    pub async fn start(
+        machine: Machine,
+        host: Host,
+        data_dir: &Path,
+        clock: fn() -> i64,
+    ) -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
+        let (events, receiver) = mpsc::unbounded_channel();
+        let state = Mutex::new(State { queue: Queue::new(&machine), jobs: HashMap::new(), fault: None });
+        let this = Self(Arc::new(Shared { machine, host, spool: Spool::open(data_dir)?, clock, events, state }));
+        for launch in this.0.spool.launches()?.into_iter().filter(|launch| launch.ticket.job != probe::JOB) {
+            let mut state = this.state();
+            state.queue.occupy(launch.ticket.job, launch.ticket.needs.clone(), launch.placement.clone());
+            this.begin(&mut state, launch);
+        }
+        this.watch_sandbox().await;
+        Ok((this, receiver))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn report(&self, event: Event) {
+        // Nobody listens only while the portal stops, and the spool tells its next run.
+        let _ = self.0.events.send(event);
+    }
+
+    fn start_what_can(&self, state: &mut State) {
+        if state.fault.is_some() {
+            return;
+        }
+        for (job, placement) in state.queue.pass() {
+            if let Some(Stage::Waiting(ticket)) = state.jobs.remove(&job) {
+                self.begin(state, self.launch(*ticket, placement));
+            }
+        }
+    }
+
+    fn launch(&self, ticket: Ticket, placement: Placement) -> Launch {
+        let Machine { site, devices } = &self.0.machine;
+        let devices = placement.cards.iter().filter_map(|card| devices.get(*card as usize)).cloned().collect();
+        Launch { ticket, placement, devices, read_only: site.read_only.clone(), at: (self.0.clock)() }
+    }
+
+    fn stop(&self, job: JobId, even_if_started: bool) {
+        let mut state = self.state();
+        match state.jobs.get(&job) {
+            Some(Stage::Started(cancel)) if even_if_started => cancel.notify_one(),
+            Some(Stage::Started(_) | Stage::Withdrawn) => {}
+            Some(Stage::Waiting(_)) | None => {
+                state.jobs.insert(job, Stage::Withdrawn);
+                state.queue.remove(job);
+                self.report(Event::Withdrawn { job });
+                self.start_what_can(&mut state);
+            }
+        }
+    }
+}
+
+impl Scheduler for Embedded {
+    fn submit(&self, ticket: Ticket) {
+        let mut state = self.state();
+        if !state.jobs.contains_key(&ticket.job) {
+            state.queue.add(ticket.job, ticket.needs.clone());
+            state.jobs.insert(ticket.job, Stage::Waiting(Box::new(ticket)));
+            self.start_what_can(&mut state);
+        }
+    }
+
+    fn cancel(&self, job: JobId) {
+        self.stop(job, true);
+    }
+
+    fn withdraw(&self, job: JobId) {
+        self.stop(job, false);
+    }
+
+    fn forget(&self, job: JobId) {
+        if let Err(error) = self.0.spool.remove(job) {
+            tracing::warn!(%job, "cannot clear the spool: {error}");
+        }
+        self.state().jobs.remove(&job);
+    }
+
+    fn waiting_reason(&self, job: JobId) -> String {
+        let state = self.state();
+        let words = match (state.jobs.get(&job), state.queue.reason(job)) {
+            _ if state.fault.is_some() => "The sandbox is not working; an admin must mend it",
+            (None | Some(Stage::Started(_)), _) => "About to start",
+            (Some(Stage::Withdrawn), _) => "Being cancelled",
+            (_, Wait::Gpus) => "Waiting for GPUs to come free",
+            (_, Wait::Cpus) => "Waiting for CPUs to come free",
+            (_, Wait::Memory) => "Waiting for memory to come free",
+            (_, Wait::EarlierJobs) => "Waiting behind earlier jobs",
+            (_, Wait::NoSuchNode) => "No node has the hardware for it any more; cancel it and submit again",
+        };
+        words.into()
+    }
+
+    fn fault(&self) -> Option<String> {
+        self.state().fault.clone()
+    }
+}

@@ -1,0 +1,199 @@
+//! Which Unix ids and which home an owner has. Ids come from the policy and the user database, never from the server.
+
+use std::ffi::CString;
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use nix::unistd::{Group, User, getgrouplist};
+use rustix::process::{Gid, Uid, getegid, geteuid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use serde::{Deserialize, Serialize};
+
+/// A portal account, as far as running its jobs goes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Owner {
+    pub id: u32,
+    pub name: String,
+    /// The Unix account that an admin linked it to. Without one it is managed.
+    pub link: Option<String>,
+    /// The id and name of each of its projects.
+    pub projects: Vec<(u32, String)>,
+}
+
+/// The ids that the helper may use, from `helper.toml` in the data folder.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Policy {
+    /// The first is the server's own. Account N has the uid and gid 2N + 1 above it, and project N the gid 2N + 2.
+    reserved_ids: [u32; 2],
+    linked_uids: [u32; 2],
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        // Above the ranges that Debian, systemd, subuid and SSSD hand out, and below 2³¹.
+        Self { reserved_ids: [2_100_000_000, 2_100_999_999], linked_uids: [1000, 60_000] }
+    }
+}
+
+impl Policy {
+    const FILE: &str = "helper.toml";
+
+    pub fn load(data_dir: &Path) -> io::Result<Self> {
+        let mut file = match File::open(data_dir.join(Self::FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            other => other?,
+        };
+        let status = file.metadata()?;
+        if status.uid() != 0 || status.mode() & 0o022 != 0 {
+            return Err(refusal(format!("{} must belong to root, and be writable by root alone", Self::FILE)));
+        }
+        let mut text = String::new();
+        file.read_to_string(&mut text)?;
+        let policy: Self = toml::from_str(&text).map_err(|error| refusal(format!("{}: {error}", Self::FILE)))?;
+        let (reserved, linked) = (policy.reserved(), policy.linked());
+        let overlap = reserved.contains(linked.start()) || linked.contains(reserved.start());
+        if *reserved.start() < 1000 || *linked.start() == 0 || *reserved.end() >= 1 << 31 || overlap {
+            let rule = "reserved_ids must lie between 1000 and 2³¹, apart from linked_uids, which must exclude root";
+            return Err(refusal(format!("{}: {rule}", Self::FILE)));
+        }
+        Ok(policy)
+    }
+
+    pub fn server_id(&self) -> io::Result<u32> {
+        self.reserved_id(0)
+    }
+
+    fn reserved(&self) -> RangeInclusive<u32> {
+        self.reserved_ids[0]..=self.reserved_ids[1]
+    }
+
+    fn linked(&self) -> RangeInclusive<u32> {
+        self.linked_uids[0]..=self.linked_uids[1]
+    }
+
+    fn reserved_id(&self, offset: u64) -> io::Result<u32> {
+        let id = u32::try_from(u64::from(self.reserved_ids[0]) + offset).ok().filter(|id| self.reserved().contains(id));
+        let id = id.ok_or_else(|| refusal(format!("reserved_ids in {} has no id left", Self::FILE)))?;
+        if User::from_uid(id.into())?.is_some() || Group::from_gid(id.into())?.is_some() {
+            return Err(refusal(format!("the id {id} is in use; choose other reserved_ids in {}", Self::FILE)));
+        }
+        Ok(id)
+    }
+
+    fn linked_user(&self, name: &str) -> io::Result<User> {
+        let user = User::from_name(name)?.ok_or_else(|| refusal(format!("there is no Unix account “{name}”")))?;
+        let no_login = user.shell.ends_with("nologin") || user.shell.ends_with("false");
+        if !self.linked().contains(&user.uid.as_raw()) || user.gid.as_raw() == 0 || no_login {
+            let [low, high] = self.linked_uids;
+            let rule = format!("a linked account has a login shell, a group other than root, and a uid from {low} to {high}");
+            return Err(refusal(format!("“{name}” is a system account: {rule}")));
+        }
+        Ok(user)
+    }
+}
+
+fn refusal(message: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// An owner, resolved.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    /// Further groups to take, if ids are switched at all.
+    pub groups: Option<Vec<u32>>,
+    linked: bool,
+    home: PathBuf,
+    /// Each project's name and shared folder.
+    pub projects: Vec<(String, PathBuf)>,
+}
+
+impl Identity {
+    /// Makes the owner's managed home and project folders if they are missing. Without a policy, ids are not switched.
+    pub(super) fn resolve(owner: &Owner, data_dir: &Path, policy: Option<&Policy>) -> io::Result<Self> {
+        let plain = |name: &String| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', ':', '\n']);
+        if !owner.projects.iter().map(|(_, name)| name).chain([&owner.name]).all(plain) {
+            return Err(refusal("a user or project name is not a plain folder name".into()));
+        }
+        let mut identity = Self {
+            name: owner.name.clone(),
+            uid: geteuid().as_raw(),
+            gid: getegid().as_raw(),
+            groups: None,
+            linked: owner.link.is_some(),
+            home: data_dir.join(format!("homes/{}", owner.id)),
+            projects: Vec::new(),
+        };
+        match (&owner.link, policy) {
+            (Some(_), None) => return Err(refusal("linked accounts need gpuport to be started as root".into())),
+            (Some(name), Some(policy)) => {
+                let user = policy.linked_user(name)?;
+                let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
+                identity.groups = Some(groups.iter().map(|gid| gid.as_raw()).filter(|gid| *gid != 0).collect());
+                (identity.uid, identity.gid) = (user.uid.as_raw(), user.gid.as_raw());
+                (identity.name, identity.home) = (user.name, user.dir);
+            }
+            (None, Some(policy)) => {
+                let id = policy.reserved_id(2 * u64::from(owner.id) + 1)?;
+                (identity.uid, identity.gid, identity.groups) = (id, id, Some(Vec::new()));
+                provide(&identity.home, Some(id), Some(id), 0o700)?;
+            }
+            (None, None) => provide(&identity.home, None, None, 0o700)?,
+        }
+        for (id, name) in &owner.projects {
+            let gid = policy.map(|policy| policy.reserved_id(2 * u64::from(*id) + 2)).transpose()?;
+            let folder = data_dir.join(format!("projects/{id}"));
+            provide(&folder, None, gid, 0o2770)?;
+            identity.groups.iter_mut().for_each(|groups| groups.extend(gid));
+            identity.projects.push((name.clone(), folder));
+        }
+        Ok(identity)
+    }
+
+    /// Where the home is on this machine.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// Where a job sees the home.
+    pub fn home_in_sandbox(&self) -> PathBuf {
+        if self.linked { self.home.clone() } else { Path::new("/home").join(&self.name) }
+    }
+
+    /// Runs `work` with a handle on the home, and with the owner's file permissions and no others.
+    pub fn in_home<T: Send>(&self, work: impl FnOnce(Dir) -> io::Result<T> + Send) -> io::Result<T> {
+        let open_home = || Dir::open_ambient_dir(&self.home, ambient_authority());
+        let Some(groups) = &self.groups else { return work(open_home()?) };
+        // A managed home lies where its owner cannot reach. A real one may be closed to root, as over NFS.
+        let managed_home = (!self.linked).then(open_home).transpose()?;
+        let as_owner = || {
+            // Linux keeps ids per thread. The real uid stays root's, so that the owner cannot signal this thread.
+            set_thread_groups(&groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>())?;
+            set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
+            set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
+            work(managed_home.map_or_else(open_home, Ok)?)
+        };
+        std::thread::scope(|scope| scope.spawn(as_owner).join()).map_err(|_| io::Error::other("a thread panicked"))?
+    }
+}
+
+/// Makes a folder if it is missing. Ownership is set each time, so that a crash halfway leaves nothing wrong.
+pub(super) fn provide(folder: &Path, uid: Option<u32>, gid: Option<u32>, mode: u32) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let now = folder.metadata()?;
+    if uid.is_some_and(|uid| uid != now.uid()) || gid.is_some_and(|gid| gid != now.gid()) {
+        chown(folder, uid, gid)?;
+    }
+    if now.mode() & 0o7777 != mode {
+        std::fs::set_permissions(folder, Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Everything that is done as a job's owner: starting the job, stopping it, and opening the owner's files.
+//!
+//! The server only asks. Started as root, a helper process answers, and each owner has a uid of their own.
+//! Started by an ordinary user, the same code answers inside the server, under that user's uid.
+
+mod files;
+mod helper;
+mod identity;
+mod mounts;
+mod start;
+mod verbs;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub(crate) use files::open_regular;
+pub use files::{Entry, Listing};
+pub use helper::serve as serve_helper;
+pub use identity::Owner;
+pub(crate) use identity::Identity;
+pub(crate) use mounts::{enter_private_namespace, stage};
+pub use start::{DataDir, StartError};
+use verbs::{Access, Answer, Verb, Verbs};
+
+use crate::embedded::Launch;
+use crate::units::JobId;
+
+#[derive(Clone)]
+pub struct Host(Arc<Channel>);
+
+enum Channel {
+    InProcess(Verbs),
+    Helper(OwnedFd),
+}
+
+impl Host {
+    /// Whether owners have uids of their own, which linking an account needs.
+    pub fn has_helper(&self) -> bool {
+        matches!(*self.0, Channel::Helper(_))
+    }
+
+    /// Checks that jobs can run as `owner`.
+    pub async fn check(&self, owner: &Owner) -> io::Result<()> {
+        self.open(owner, "", Access::Home).await.map(drop)
+    }
+
+    /// Opens a regular file. Like every path here, `path` cannot lead out of the owner's home.
+    pub async fn read(&self, owner: &Owner, path: &str) -> io::Result<File> {
+        self.open(owner, path, Access::Read).await?.file()
+    }
+
+    /// Makes a new executable file, and the folders above it.
+    pub async fn create(&self, owner: &Owner, path: &str) -> io::Result<File> {
+        self.open(owner, path, Access::Create).await?.file()
+    }
+
+    /// Removes a file, and its folder if that is then empty.
+    pub async fn remove(&self, owner: &Owner, path: &str) -> io::Result<()> {
+        self.open(owner, path, Access::Remove).await.map(drop)
+    }
+
+    pub async fn list(&self, owner: &Owner, path: &str) -> io::Result<Listing> {
+        Ok(self.open(owner, path, Access::List).await?.listing)
+    }
+
+    /// Starts a job's supervisor, unless that job was started before.
+    /// Returns a pipe that breaks when the supervisor is gone, or nothing if it is gone already.
+    pub(crate) async fn spawn(&self, launch: Launch) -> io::Result<Option<OwnedFd>> {
+        Ok(self.ask(Verb::Spawn(Box::new(launch))).await?.descriptor)
+    }
+
+    /// Tells a job's supervisor to end it.
+    pub(crate) async fn signal(&self, job: JobId) -> io::Result<()> {
+        self.ask(Verb::Signal(job)).await.map(drop)
+    }
+
+    async fn open(&self, owner: &Owner, path: &str, access: Access) -> io::Result<Answer> {
+        self.ask(Verb::Open { owner: owner.clone(), path: path.into(), access }).await
+    }
+
+    async fn ask(&self, verb: Verb) -> io::Result<Answer> {
+        let channel = self.0.clone();
+        tokio::task::spawn_blocking(move || match &*channel {
+            Channel::InProcess(verbs) => verbs.perform(verb),
+            Channel::Helper(socket) => helper::ask(socket, &verb),
+        })
+        .await?
+    }
+}

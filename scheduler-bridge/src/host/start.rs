@@ -1,0 +1,153 @@
+//! The data folder, and the two ways to start on it. All of this runs before the process has a second thread.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use nix::unistd::{setgid, setgroups, setuid};
+use rustix::fs::Mode;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit, umask};
+
+use super::identity::{Policy, provide};
+use super::verbs::{Verbs, this_program};
+use super::{Channel, Host, mounts};
+
+/// A data folder, locked against a second gpuport for as long as this value lives.
+pub struct DataDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("another gpuport is using the data folder {0}")]
+    Locked(PathBuf),
+    #[error("the data folder {path} belongs to uid {owner}. Start gpuport as that user, or choose another --data-dir")]
+    Foreign { path: PathBuf, owner: u32 },
+    #[error("{0} holds other files and no gpuport data. Choose an empty or new folder with --data-dir")]
+    Occupied(PathBuf),
+    #[error("cannot use the data folder {path}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+impl DataDir {
+    /// Where the database and the admin socket are: the one folder, besides the spool, that the server can write.
+    pub fn state_in(data_dir: &Path) -> PathBuf {
+        data_dir.join("state")
+    }
+
+    /// Locks a folder that exists.
+    pub fn lock(path: &Path) -> Result<Self, StartError> {
+        let failed = |cause| StartError::Io { path: path.into(), cause };
+        let lock = File::open(path).map_err(failed)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StartError::Locked(path.into()),
+            TryLockError::Error(cause) => failed(cause),
+        })?;
+        Ok(Self { path: path.canonicalize().map_err(failed)?, _lock: lock })
+    }
+
+    /// Makes the folder if need be, and locks it. A folder that is in use for anything else is refused,
+    /// because its permissions would be changed.
+    pub fn claim(path: &Path) -> Result<Self, StartError> {
+        let failed = |cause| StartError::Io { path: path.into(), cause };
+        fs::create_dir_all(path).map_err(failed)?;
+        let this = Self::lock(path)?;
+        let owner = this.path.metadata().map_err(failed)?.uid();
+        let names: Vec<_> = fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
+        let used = Self::state_in(&this.path).is_dir();
+        let may_precede_data = |name: &Path| name == "lost+found" || name.extension().is_some_and(|end| end == "toml");
+        if !used && !names.iter().all(|name| may_precede_data(name.as_ref())) {
+            return Err(StartError::Occupied(this.path));
+        }
+        if owner != geteuid().as_raw() && (used || !geteuid().is_root()) {
+            return Err(StartError::Foreign { path: this.path, owner });
+        }
+        Ok(this)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Writes a file that only the starting user can read, unless it exists, and returns what it holds.
+    pub fn private_file(&self, name: &str, default: &str) -> io::Result<String> {
+        let path = self.path.join(name);
+        if !path.exists() {
+            File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(default.as_bytes())?;
+        }
+        fs::read_to_string(path)
+    }
+
+    /// Lays the folder out. As root, it also starts the helper and gives up root for good.
+    pub fn start(&self) -> Result<Host, StartError> {
+        self.try_start().map_err(|cause| StartError::Io { path: self.path.clone(), cause })
+    }
+
+    fn try_start(&self) -> io::Result<Host> {
+        umask(Mode::from_raw_mode(0o077));
+        // Each viewer and each running job takes a descriptor.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 16)), ..files })?;
+        let policy = geteuid().is_root().then(|| Policy::load(&self.path)).transpose()?;
+        let server = policy.as_ref().map(Policy::server_id).transpose()?;
+        provide(&self.path, server.map(|_| 0), server, if server.is_some() { 0o750 } else { 0o700 })?;
+        provide(&Self::state_in(&self.path), server, server, 0o700)?;
+        provide(&self.path.join("spool"), server, server, 0o700)?;
+        self.copy_program()?;
+        let Some(server) = server else {
+            return Ok(Host(Arc::new(Channel::InProcess(Verbs::new(self.path.clone(), None)?))));
+        };
+        let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let mut helper = this_program("helper").current_dir(&self.path).stdin(theirs).stdout(Stdio::null()).spawn()?;
+        self.give_up_root(server)?;
+        std::thread::spawn(move || {
+            // Without root, no new helper can be started. All state is on disk, and jobs carry on.
+            tracing::error!("the root helper ended ({:?}); start gpuport again", helper.wait());
+            std::process::exit(1)
+        });
+        Ok(Host(Arc::new(Channel::Helper(ours))))
+    }
+
+    /// For commands that open the database while the server is down: no file may come to belong to root.
+    pub fn act_as_server(&self) -> io::Result<()> {
+        umask(Mode::from_raw_mode(0o077));
+        match Self::state_in(&self.path).metadata()?.uid() {
+            server if geteuid().is_root() => self.give_up_root(server),
+            _ => Ok(()),
+        }
+    }
+
+    fn give_up_root(&self, server: u32) -> io::Result<()> {
+        std::env::set_current_dir("/")?;
+        mounts::keep_reachable(&self.path).map_err(|cause| {
+            io::Error::other(format!("it lies in a private folder, and mounting failed ({cause}). Try /var/lib/gpuport"))
+        })?;
+        setgroups(&[])?;
+        setgid(server.into()).and_then(|()| setuid(server.into())).map_err(|cause| {
+            io::Error::other(format!("cannot switch to the id {server} ({cause}). Set reserved_ids in helper.toml"))
+        })
+    }
+
+    /// Jobs run built-in workloads from this copy, since the original may lie where they cannot reach.
+    fn copy_program(&self) -> io::Result<()> {
+        let folder = self.path.join("bin");
+        provide(&folder, None, None, 0o755)?;
+        let mut original = File::open("/proc/self/exe")?;
+        let stamp = |status: fs::Metadata| Ok::<_, io::Error>((status.len(), status.modified()?));
+        let wanted = stamp(original.metadata()?)?;
+        if folder.join("gpuport").metadata().and_then(stamp).ok() == Some(wanted) {
+            return Ok(());
+        }
+        let mut copy = File::create(folder.join(".new"))?;
+        io::copy(&mut original, &mut copy)?;
+        copy.set_permissions(Permissions::from_mode(0o755))?;
+        copy.set_modified(wanted.1)?;
+        copy.sync_all()?;
+        fs::rename(folder.join(".new"), folder.join("gpuport"))
+    }
+}

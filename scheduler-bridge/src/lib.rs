@@ -1,0 +1,10 @@
+//! Job requests, a site's hardware and rules, and the schedulers that run jobs. Nothing here knows HTTP or SQL.
+
+pub mod embedded;
+pub mod host;
+pub mod request;
+pub mod rules;
+pub mod scheduler;
+pub mod script;
+pub mod site;
+pub mod units;
