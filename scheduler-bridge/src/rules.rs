@@ -65,7 +65,9 @@ pub fn judge(site: &Site, request: &JobRequest, standing: Standing) -> Verdict {
         gpu_types: site.gpus.iter().filter(|e| wanted(e.0)).map(|(name, gpu)| (name.clone(), gpu.price)).collect(),
         gpus: request.gpus,
         cpus: request.cpus,
-        memory: request.memory.unwrap_or(MebiBytes(site.limits.memory_per_cpu_mb.0.saturating_mul(request.cpus.into()))),
+        memory: request
+            .memory
+            .unwrap_or(MebiBytes(site.limits.memory_per_cpu_mb.0.saturating_mul(request.cpus.into()))),
         time_limit: request.time_limit.unwrap_or(site.limits.default_minutes),
     };
     let mut problems = hardware(site, request, &needs);
@@ -81,7 +83,8 @@ pub fn judge(site: &Site, request: &JobRequest, standing: Standing) -> Verdict {
     problems.extend(text(request));
     if standing.active_jobs >= site.limits.jobs_per_user {
         let (have, most) = (standing.active_jobs, site.limits.jobs_per_user);
-        let message = format!("You have {have} jobs waiting or running, and the limit is {most}. Wait, or cancel some.");
+        let message =
+            format!("You have {have} jobs waiting or running, and the limit is {most}. Wait, or cancel some.");
         problems.push(Problem::new("", message));
     }
     Verdict { needs, problems }
@@ -159,7 +162,8 @@ fn budget(request: &JobRequest, needs: Option<&Needs>, standing: Standing) -> Op
 fn text(request: &JobRequest) -> Vec<Problem> {
     let mut problems = Vec::new();
     if request.name.chars().count() > MAX_NAME_CHARS || request.name.contains(char::is_control) {
-        problems.push(Problem::new("name", format!("A job's name is one line of at most {MAX_NAME_CHARS} characters.")));
+        problems
+            .push(Problem::new("name", format!("A job's name is one line of at most {MAX_NAME_CHARS} characters.")));
     }
     let message = if request.body.len() > script::MAX_BYTES {
         Some("A script may be at most 1 MiB. Upload a longer one as a program.".into())

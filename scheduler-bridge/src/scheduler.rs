@@ -55,10 +55,19 @@ pub struct Placement {
 #[derive(Clone, Debug)]
 pub enum Event {
     /// `at` is in Unix seconds.
-    Started { job: JobId, at: i64, placement: Placement },
-    Ended { job: JobId, outcome: Outcome },
+    Started {
+        job: JobId,
+        at: i64,
+        placement: Placement,
+    },
+    Ended {
+        job: JobId,
+        outcome: Outcome,
+    },
     /// Cancelled before it started.
-    Withdrawn { job: JobId },
+    Withdrawn {
+        job: JobId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

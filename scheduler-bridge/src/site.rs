@@ -104,9 +104,14 @@ impl Site {
         if memory_per_cpu_mb.0 < 1 {
             return Some("memory_per_cpu_mb must be at least 1".into());
         }
-        let plain = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let plain = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
         if let Some(name) = self.gpus.keys().chain(self.nodes.iter().map(|node| &node.name)).find(|name| !plain(name)) {
-            return Some(format!("the name “{name}” may hold only letters, digits, dots, hyphens and underscores"));
+            return Some(format!(
+                "the name “{name}” must be letters and digits, with only dots, hyphens or underscores among them"
+            ));
         }
         if let Some(folder) = self.read_only.iter().find(|folder| !folder.is_absolute() || folder.parent().is_none()) {
             return Some(format!("read_only needs the full path of a folder below /, not {}", folder.display()));

@@ -20,8 +20,7 @@ where
     let (a, b) = (stream.clone_htod(&matrices.a)?, stream.clone_htod(&matrices.b)?);
     let mut c = stream.clone_htod(&matrices.c)?;
     let (n, transa, transb) = (options.size.cast_signed(), CUBLAS_OP_N, CUBLAS_OP_N);
-    let shape =
-        GemmConfig { transa, transb, m: n, n, k: n, alpha: T::ONE, lda: n, ldb: n, beta: T::default(), ldc: n };
+    let shape = GemmConfig { transa, transb, m: n, n, k: n, alpha: T::ONE, lda: n, ldb: n, beta: T::default(), ldc: n };
     let timing = repeat(options, &name, || {
         // SAFETY: each of the three buffers holds n × n elements, which is what the shape describes.
         unsafe { blas.gemm(shape, &a, &b, &mut c) }?;

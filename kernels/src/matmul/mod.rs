@@ -116,7 +116,11 @@ impl<T: Element> Matrices<T> {
 }
 
 /// Calls `product` once to warm up and then until the time is up. Returns the count and the time taken.
-fn repeat(options: &Options, device: &str, mut product: impl FnMut() -> Result<(), Error>) -> Result<(u64, f64), Error> {
+fn repeat(
+    options: &Options,
+    device: &str,
+    mut product: impl FnMut() -> Result<(), Error>,
+) -> Result<(u64, f64), Error> {
     println!("Multiplying {0} × {0} {1} matrices on {device}", options.size, options.precision.name());
     product()?;
     let (began, mut count, mut next_line) = (Instant::now(), 0, Duration::from_secs(1));

@@ -45,7 +45,9 @@ pub enum HardwareError {
 /// Cards that are present but unusable are an error: simulating them would charge people for CPU runs.
 pub fn detect() -> Result<Vec<Device>, HardwareError> {
     let nvml = match Nvml::init() {
-        Err(NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded) => return Ok(vec![]),
+        Err(NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded) => {
+            return Ok(vec![]);
+        }
         other => other?,
     };
     // CUDA makes this node on first use, through a setuid program that cannot work inside a sandbox.

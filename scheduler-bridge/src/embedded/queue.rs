@@ -113,7 +113,9 @@ impl Queue {
         for (job, needs) in &self.waiting {
             let fitting: Vec<_> = (0..self.nodes.len()).filter(|node| needs.fits(&self.nodes[*node])).collect();
             let offers = fitting.iter().filter_map(|node| Some((*node, spare[*node].offer(needs).ok()?)));
-            if let Some((node, gpu_type)) = offers.min_by_key(|(_, name)| name.as_ref().map(|name| needs.gpu_types[name])) {
+            if let Some((node, gpu_type)) =
+                offers.min_by_key(|(_, name)| name.as_ref().map(|name| needs.gpu_types[name]))
+            {
                 let cards = gpu_type.iter().flat_map(|name| spare[node].free_cards(name));
                 let cards: Vec<_> = cards.take(needs.gpus as usize).collect();
                 spare[node].set(needs, &cards, false);

@@ -154,7 +154,8 @@ fn add_own_folders(plan: &mut Plan, Orders { identity, data_dir, .. }: &Orders, 
     } else {
         sources.push(identity.home().into());
     }
-    let places = folders.into_iter().map(|(how, _, place)| (how, place)).chain([("--bind", identity.home_in_sandbox())]);
+    let places =
+        folders.into_iter().map(|(how, _, place)| (how, place)).chain([("--bind", identity.home_in_sandbox())]);
     places.zip(sources).for_each(|((how, place), source)| plan.add(&[&how, &source, &place]));
     Ok(())
 }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process_group, pidfd_open, pidfd_send_signal, set_child_subreaper,
-    wait,
+    Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process_group, pidfd_open, pidfd_send_signal,
+    set_child_subreaper, wait,
 };
 use serde::Deserialize;
 
@@ -67,9 +67,10 @@ fn run(orders: &Orders, record: &File) -> io::Result<Outcome> {
     let began = Instant::now();
     let mut bubblewrap = sandbox::start(orders, &writer)?;
     drop(writer);
-    let mut reports = BufReader::new(reader).lines().map_while(Result::ok).map(|line| {
-        serde_json::from_str::<Status>(&line).unwrap_or_default()
-    });
+    let mut reports = BufReader::new(reader)
+        .lines()
+        .map_while(Result::ok)
+        .map(|line| serde_json::from_str::<Status>(&line).unwrap_or_default());
     let init = reports.next().and_then(|status| Pid::from_raw(status.child_pid?));
     let init_handle = init.and_then(|init| pidfd_open(init, PidfdFlags::empty()).ok());
 

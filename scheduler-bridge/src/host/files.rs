@@ -26,14 +26,22 @@ pub struct Entry {
     pub bytes: u64,
 }
 
-/// Opens a regular file and nothing else: a pipe or a device in its place could block for ever.
+/// Opens a regular file and nothing else, not even a link to one. A pipe or a device in its place could block for ever.
 pub(crate) fn open_regular(home: &Dir, path: &str, options: &mut OpenOptions) -> io::Result<OwnedFd> {
-    let file = home.open_with(path, options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY))?;
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW;
+    let file = home.open_with(path, options.custom_flags(flags)).map_err(irregular_is_missing)?;
     if !file.metadata()?.is_file() {
-        return Err(io::Error::new(ErrorKind::NotFound, format!("{path} is not a regular file")));
+        return Err(irregular_is_missing(io::Error::from_raw_os_error(libc::ENXIO)));
     }
     fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
     Ok(file.into())
+}
+
+fn irregular_is_missing(error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(libc::ELOOP | libc::ENXIO) => io::Error::new(ErrorKind::NotFound, "it is not a regular file"),
+        _ => error,
+    }
 }
 
 pub(super) fn create(home: &Dir, path: &str) -> io::Result<OwnedFd> {
@@ -55,7 +63,7 @@ fn folder_of(path: &str) -> &Path {
 
 /// The regular files in a folder and below it, sorted. Links are not followed.
 pub(super) fn list(home: &Dir, path: &str) -> io::Result<Listing> {
-    let top = home.open_dir(path)?;
+    let top = home.open_dir(path).map_err(irregular_is_missing)?;
     let (mut listing, mut seen) = (Listing::default(), 0);
     let mut folders = VecDeque::from([PathBuf::new()]);
     'walk: while let Some(folder) = folders.pop_front() {

@@ -12,8 +12,8 @@ use std::path::Path;
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recvmsg,
-    sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,11 @@ use super::verbs::{Answer, Verb, Verbs};
 const MAX_VERB_BYTES: u64 = 8 << 20;
 
 /// The kinds of error that the server tells apart.
-const KINDS: [ErrorKind; 5] = [
+const KINDS: [ErrorKind; 6] = [
     ErrorKind::NotFound,
     ErrorKind::PermissionDenied,
     ErrorKind::InvalidInput,
+    ErrorKind::InvalidFilename,
     ErrorKind::NotADirectory,
     ErrorKind::StorageFull,
 ];

@@ -91,7 +91,8 @@ impl Policy {
         let no_login = user.shell.ends_with("nologin") || user.shell.ends_with("false");
         if !self.linked().contains(&user.uid.as_raw()) || user.gid.as_raw() == 0 || no_login {
             let [low, high] = self.linked_uids;
-            let rule = format!("a linked account has a login shell, a group other than root, and a uid from {low} to {high}");
+            let rule =
+                format!("a linked account has a login shell, a group other than root, and a uid from {low} to {high}");
             return Err(refusal(format!("“{name}” is a system account: {rule}")));
         }
         Ok(user)

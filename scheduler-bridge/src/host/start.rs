@@ -58,7 +58,8 @@ impl DataDir {
         fs::create_dir_all(path).map_err(failed)?;
         let this = Self::lock(path)?;
         let owner = this.path.metadata().map_err(failed)?.uid();
-        let names: Vec<_> = fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
+        let names: Vec<_> =
+            fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
         let used = Self::state_in(&this.path).is_dir();
         let may_precede_data = |name: &Path| name == "lost+found" || name.extension().is_some_and(|end| end == "toml");
         if !used && !names.iter().all(|name| may_precede_data(name.as_ref())) {
@@ -125,7 +126,9 @@ impl DataDir {
     fn give_up_root(&self, server: u32) -> io::Result<()> {
         std::env::set_current_dir("/")?;
         mounts::keep_reachable(&self.path).map_err(|cause| {
-            io::Error::other(format!("it lies in a private folder, and mounting failed ({cause}). Try /var/lib/gpuport"))
+            io::Error::other(format!(
+                "it lies in a private folder, and mounting failed ({cause}). Try /var/lib/gpuport"
+            ))
         })?;
         setgroups(&[])?;
         setgid(server.into()).and_then(|()| setuid(server.into())).map_err(|cause| {

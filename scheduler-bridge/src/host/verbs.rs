@@ -65,7 +65,9 @@ impl Verbs {
             Verb::Signal(job) => self.spool.signal(job).map(|()| Answer::default()),
             Verb::Open { owner, path, access } => self.identify(&owner)?.in_home(|home| match access {
                 Access::Home => Ok(Answer::default()),
-                Access::Read => Ok(Answer::with(Some(files::open_regular(&home, &path, OpenOptions::new().read(true))?))),
+                Access::Read => {
+                    Ok(Answer::with(Some(files::open_regular(&home, &path, OpenOptions::new().read(true))?)))
+                }
                 Access::Create => Ok(Answer::with(Some(files::create(&home, &path)?))),
                 Access::Remove => files::remove(&home, &path).map(|()| Answer::default()),
                 Access::List => Ok(Answer { descriptor: None, listing: files::list(&home, &path)? }),

@@ -1,0 +1,61 @@
+//! The command line.
+
+mod admin;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use scheduler_bridge::{embedded, host};
+
+use crate::demo;
+
+/// A web portal for GPU servers and clusters
+#[derive(Parser)]
+#[command(name = "gpuport", version)]
+enum Command {
+    /// Run the portal
+    Serve(serve::Options),
+    /// Run the portal on a data folder of its own, filled with invented history
+    Demo {
+        #[command(flatten)]
+        options: serve::Options,
+        #[command(flatten)]
+        size: demo::Size,
+    },
+    /// Act on a portal's data, whether or not it is running
+    Admin(admin::Options),
+    /// Run a built-in workload
+    #[command(subcommand)]
+    Kernel(kernels::Kernel),
+    #[command(hide = true)]
+    Helper,
+    #[command(hide = true)]
+    Supervise,
+}
+
+pub fn run() -> Result<ExitCode> {
+    let command = Command::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    match command {
+        Command::Serve(options) => serve::run(options, None)?,
+        Command::Demo { options, size } => serve::run(options, Some(size))?,
+        Command::Admin(options) => admin::run(options)?,
+        Command::Kernel(kernel) => kernel.run()?,
+        Command::Helper => host::serve_helper()?,
+        Command::Supervise => embedded::supervise()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `/var/lib/NAME` for root, and `~/.local/share/NAME` for anyone else.
+fn default_data_dir(name: &str) -> Result<PathBuf> {
+    if rustix::process::geteuid().is_root() {
+        return Ok(PathBuf::from("/var/lib").join(name));
+    }
+    let shared = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let shared = shared.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    Ok(shared.context("there is no home folder; give --data-dir")?.join(name))
+}

@@ -1,0 +1,148 @@
+//! Starts the portal. What needs root, or a process with one thread, comes first.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::serve::ListenerExt;
+use scheduler_bridge::embedded::{self, Embedded, Machine};
+use scheduler_bridge::host::{DataDir, Host};
+use scheduler_bridge::site::Site;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::admin;
+use crate::accounts::password::Passwords;
+use crate::accounts::setup;
+use crate::app::{App, Services};
+use crate::config::Config;
+use crate::db::{Db, settings};
+use crate::mail::{Post, Sender};
+use crate::throttle::Throttle;
+use crate::{clock, demo, jobs, usage, web};
+
+/// How long requests in flight get to finish after a signal to stop.
+const DRAIN: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where everything is kept [default: /var/lib/gpuport for root, else ~/.local/share/gpuport; the demo adds -demo]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// A site file, or the name of a built-in one [default: this machine as it is found]
+    #[arg(long, value_name = "NAME|FILE")]
+    site: Option<String>,
+}
+
+struct Prepared {
+    data_dir: DataDir,
+    config: Config,
+    base_url: String,
+    machine: Machine,
+    host: Host,
+    demo: Option<demo::Size>,
+}
+
+pub fn run(options: Options, demo: Option<demo::Size>) -> Result<()> {
+    ensure!(demo.is_none() || options.listen.ip().is_loopback(), "the demo listens on loopback only");
+    let site = options.site.as_deref().or(demo.map(|_| demo::SITE));
+    let mut site = site.map(Site::load).transpose()?.unwrap_or_default();
+    site.timezone = site.timezone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
+    let listener = TcpListener::bind(options.listen);
+    let listener =
+        listener.with_context(|| format!("cannot listen on {} (choose another with --listen)", options.listen))?;
+
+    let default_name = if demo.is_some() { "gpuport-demo" } else { "gpuport" };
+    let data_dir = DataDir::claim(&options.data_dir.map_or_else(|| super::default_data_dir(default_name), Ok)?)?;
+    let config = Config::load(&data_dir)?;
+    let base_url = config.base_url(listener.local_addr()?)?;
+    let host = data_dir.start()?;
+    let machine = Machine::new(site, if demo.is_some() { Vec::new() } else { embedded::detect()? })?;
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(listener, Prepared { data_dir, config, base_url, machine, host, demo }));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn open_database(Prepared { data_dir, base_url, machine, demo, .. }: &Prepared) -> Result<Db> {
+    let db = Db::open(&DataDir::state_in(data_dir.path())).await?;
+    let mut tx = db.write().await?;
+    let command = if demo.is_some() { "demo" } else { "serve" };
+    let made_by = settings::get(&mut tx, "made_by").await?.unwrap_or_else(|| command.into());
+    ensure!(
+        made_by == command,
+        "{} was made by `gpuport {made_by}`; choose another --data-dir",
+        data_dir.path().display()
+    );
+    settings::set(&mut tx, "made_by", command).await?;
+    settings::set(&mut tx, admin::BASE_URL_SETTING, base_url).await?;
+    tx.commit().await?;
+    usage::totals::align(&db, machine.site.zone()).await?;
+    Ok(db)
+}
+
+async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
+    let db = open_database(&prepared).await?;
+    let Prepared { data_dir, config, base_url, machine, host, demo } = prepared;
+    let sender = Sender::new(&config.mail, &base_url)?.filter(|_| demo.is_none());
+    let site_name = machine.site.name.clone().unwrap_or_else(|| "gpuport".into());
+    let (scheduler, events) = Embedded::start(machine.clone(), host.clone(), data_dir.path(), clock::now).await?;
+    let app = Arc::new(Services {
+        db,
+        post: Post { on: sender.is_some(), site_name, base_url: base_url.clone() },
+        passwords: Passwords::start(config.passwords),
+        throttle: Throttle::default(),
+        scheduler: Box::new(scheduler),
+        demo: demo.is_some(),
+        stopping: CancellationToken::new(),
+        config,
+        base_url,
+        machine,
+        host,
+    });
+    let greeting = match demo {
+        Some(size) => demo::prepare(&app, size, clock::now()).await?,
+        None => setup::offer(&app, clock::now()).await?.map_or_else(String::new, |link| {
+            format!("\nCreate the first admin with this link, which works once:\n\n    {link}\n")
+        }),
+    };
+    tokio::spawn(jobs::engine::run(app.clone(), events));
+    tokio::spawn(admin::listen(app.clone(), admin::bind(data_dir.path())?));
+    sender.map(|sender| tokio::spawn(sender.run(app.clone())));
+    demo.map(|_| tokio::spawn(demo::keep_busy(app.clone())));
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    announce(&app, &data_dir, &greeting, listener.local_addr()?);
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let service = web::routes::router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
+    let server = axum::serve(listener, service).with_graceful_shutdown(app.stopping.clone().cancelled_owned());
+    let server = tokio::spawn(server.into_future());
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    app.stopping.cancel();
+    let _ = tokio::time::timeout(DRAIN, async { tokio::join!(server, demo::wind_down(&app)) }).await;
+    Ok(())
+}
+
+fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) {
+    let cards = app.machine.site.nodes.iter().flat_map(|node| &node.gpus).map(|(_, count)| count).sum::<u32>();
+    let gpus = if app.machine.is_simulated() { "simulated, so jobs run on the CPU" } else { "found through NVML" };
+    let jobs =
+        if app.host.has_helper() { "each under its owner's own uid" } else { "all under your uid, each in a sandbox" };
+    println!("Data:  {}", data_dir.path().display());
+    println!("GPUs:  {cards}, {gpus}");
+    println!("Jobs:  {jobs}");
+    println!("Mail:  {}", if app.post.on { "on" } else { "off (see gpuport.toml in the data folder)" });
+    println!("{greeting}");
+    let behind =
+        if app.base_url == format!("http://{address}") { String::new() } else { format!(" (listening on {address})") };
+    println!("gpuport is ready at {}{behind}", app.base_url);
+}

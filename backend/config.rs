@@ -1,0 +1,81 @@
+//! The settings in `gpuport.toml`. An unknown key is a mistake.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use lettre::message::Mailbox;
+use scheduler_bridge::host::DataDir;
+use serde::Deserialize;
+use url::Url;
+
+use crate::accounts::password::Policy;
+
+const FILE: &str = "gpuport.toml";
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    base_url: Option<Url>,
+    allow_plain_http: bool,
+    pub max_upload_mb: u32,
+    pub mail: Mail,
+    pub passwords: Policy,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            base_url: None,
+            allow_plain_http: false,
+            max_upload_mb: 1024,
+            mail: Mail::default(),
+            passwords: Policy::default(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mail {
+    pub smtp_url: Option<String>,
+    pub from: Option<Mailbox>,
+}
+
+impl Config {
+    /// Writes a commented file on the first start.
+    pub fn load(data_dir: &DataDir) -> Result<Self> {
+        let path = data_dir.path().join(FILE);
+        let text = data_dir.private_file(FILE, include_str!("config.toml"));
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        // The parser's own report quotes the line, which may hold the mail password.
+        let config: Self = toml::from_str(&text).map_err(|error| {
+            let line = 1 + error.span().map_or(0, |span| text[..span.start].matches('\n').count());
+            anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
+        })?;
+        config.passwords.check().with_context(|| format!("{}, under [passwords]", path.display()))?;
+        Ok(config)
+    }
+
+    pub fn base_url(&self, listen: SocketAddr) -> Result<String> {
+        let base_url = match &self.base_url {
+            Some(url) => {
+                let bare = ["http", "https"].contains(&url.scheme()) && url.path() == "/";
+                ensure!(bare, "base_url in {FILE} must be like https://gpu.example.org, with no path");
+                url.origin().ascii_serialization()
+            }
+            None => {
+                ensure!(
+                    !listen.ip().is_unspecified(),
+                    "to listen on {listen}, set base_url in {FILE} in the data folder"
+                );
+                format!("http://{listen}")
+            }
+        };
+        ensure!(
+            listen.ip().is_loopback() || base_url.starts_with("https:") || self.allow_plain_http,
+            "on {listen}, passwords would cross the network unencrypted. Put an HTTPS proxy in front and give its address \
+             as base_url in {FILE}, or set allow_plain_http = true there"
+        );
+        Ok(base_url)
+    }
+}

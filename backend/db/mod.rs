@@ -1,0 +1,99 @@
+//! SQLite in WAL mode with full sync: one writer that commits in groups, and a pool of readers.
+
+pub mod settings;
+mod writer;
+
+use std::path::Path;
+
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::value::StrDeserializer;
+use serde::de::{DeserializeOwned, Error as _};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
+use sqlx::{ConnectOptions, Row, SqlitePool};
+use tokio::sync::watch;
+pub use writer::Tx;
+use writer::Writer;
+
+use crate::clock;
+use crate::error::Result;
+
+/// A connection, inside a transaction or not.
+pub type Connection = sqlx::SqliteConnection;
+
+const READERS: u32 = 4;
+
+pub struct Db {
+    readers: SqlitePool,
+    writer: Writer,
+}
+
+impl Db {
+    pub async fn open(folder: &Path) -> anyhow::Result<Self> {
+        let path = folder.join("gpuport.db");
+        let options =
+            SqliteConnectOptions::new().filename(&path).pragma("temp_store", "MEMORY").disable_statement_logging();
+        let writing = options.clone().create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
+        let writing = writing.synchronous(SqliteSynchronous::Full).pragma("secure_delete", "FAST");
+        let mut connection = writing.connect().await.with_context(|| format!("cannot open {}", path.display()))?;
+        sqlx::migrate!().run(&mut connection).await.with_context(|| format!("cannot use {}", path.display()))?;
+        let pool = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
+        let readers = pool.connect_with(options.read_only(true)).await?;
+        Ok(Self { readers, writer: Writer::start(connection) })
+    }
+
+    /// Give it back before waiting for anything else: there are few.
+    pub async fn read(&self) -> Result<sqlx::pool::PoolConnection<sqlx::Sqlite>> {
+        Ok(self.readers.acquire().await?)
+    }
+
+    /// Waits for the one writing connection. Every other write waits in turn, so do no slow work while holding it.
+    pub async fn write(&self) -> Result<Tx> {
+        self.writer.lease().await
+    }
+
+    /// Changes after each commit. Whatever acts on stored state waits on this, so no wake-up can be forgotten.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.writer.commits()
+    }
+}
+
+/// The text under which an enum is stored, which is the one that the API shows.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+/// Readers for the kinds of column that sqlx does not know.
+pub trait Columns {
+    fn time(&self, column: &str) -> sqlx::Result<chrono::DateTime<chrono::Utc>>;
+    fn time_if_any(&self, column: &str) -> sqlx::Result<Option<chrono::DateTime<chrono::Utc>>>;
+    fn word<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T>;
+    fn word_if_any<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<Option<T>>;
+    /// The default, if the column is null.
+    fn json<T: DeserializeOwned + Default>(&self, column: &str) -> sqlx::Result<T>;
+}
+
+impl Columns for SqliteRow {
+    fn time(&self, column: &str) -> sqlx::Result<chrono::DateTime<chrono::Utc>> {
+        self.try_get(column).map(clock::time)
+    }
+
+    fn time_if_any(&self, column: &str) -> sqlx::Result<Option<chrono::DateTime<chrono::Utc>>> {
+        Ok(self.try_get::<Option<i64>, _>(column)?.map(clock::time))
+    }
+
+    fn word<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T> {
+        self.word_if_any(column)?
+            .ok_or_else(|| sqlx::Error::decode(serde_json::Error::custom(format!("{column} is null"))))
+    }
+
+    fn word_if_any<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<Option<T>> {
+        let word = self.try_get::<Option<&str>, _>(column)?.map(StrDeserializer::<serde_json::Error>::new);
+        word.map(T::deserialize).transpose().map_err(sqlx::Error::decode)
+    }
+
+    fn json<T: DeserializeOwned + Default>(&self, column: &str) -> sqlx::Result<T> {
+        let text = self.try_get::<Option<&str>, _>(column)?;
+        text.map_or_else(|| Ok(T::default()), serde_json::from_str).map_err(sqlx::Error::decode)
+    }
+}

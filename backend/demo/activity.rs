@@ -1,0 +1,86 @@
+//! Keeps about half of the demo's cards busy with jobs that really run, and that mostly sleep.
+
+use std::time::Duration;
+
+use frontend::data::Job;
+
+use super::people;
+use crate::accounts::{Actor, User};
+use crate::app::App;
+use crate::clock;
+use crate::error::Result;
+use crate::input::Check;
+use crate::jobs::submission::{Matmul, Submission};
+use crate::jobs::{admit, cancel, cluster, query};
+
+/// Each is a process tree on this machine, however large the simulated site.
+const MAX_RUNNING: usize = 8;
+const TURN: Duration = Duration::from_secs(15);
+
+pub async fn keep_busy(app: App) {
+    let mut random = fastrand::Rng::new();
+    // The first jobs go to the accounts that someone will log in with.
+    let mut next = vec!["admin", "outsider", "lead", "member", "member"];
+    while !app.stopping.is_cancelled() {
+        let submitted = submit_one(&app, next.pop(), &mut random).await;
+        if let Err(error) = &submitted {
+            tracing::warn!("the demo cannot submit a job: {error:#}");
+        }
+        tokio::time::sleep(if submitted.unwrap_or(false) { Duration::from_millis(100) } else { TURN }).await;
+    }
+}
+
+async fn active(app: &App) -> Result<Vec<Job>> {
+    let queue = query::queue(app, &Actor::operator(), 0).await?;
+    Ok([queue.running, queue.waiting.items].concat())
+}
+
+async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rng) -> Result<bool> {
+    let (active, cluster) = (active(app).await?, cluster::cluster(app, &Actor::operator()).await?);
+    let taken = |name: &String| {
+        active.iter().filter(|job| job.gpu_type.as_ref() == Some(name)).map(|job| job.gpus as usize).sum::<usize>()
+    };
+    let roomy: Vec<_> = cluster.gpu_types.iter().filter(|gpu| 5 * (taken(&gpu.name) + 1) <= 3 * gpu.total).collect();
+    let Some(gpu) = random.choice(roomy).filter(|_| active.len() < MAX_RUNNING && cluster.fault.is_none()) else {
+        return Ok(false);
+    };
+    let user = sqlx::query_as(
+        "SELECT * FROM users WHERE username = ?1 OR (?1 IS NULL AND affiliation = 'Invented institute' AND status = 'active')
+         ORDER BY random() LIMIT 1",
+    );
+    let user: User = user.bind(username).fetch_one(&mut *app.db.read().await?).await?;
+    let (actor, now) = (user.actor()?, clock::now());
+    let Some(project) = crate::projects::query::own(app, &actor, now).await?.into_iter().next() else {
+        return Ok(false);
+    };
+    let mut submission =
+        Submission { gpu_type: Some(gpu.name.clone()), time_limit: "30m".into(), ..Submission::default() };
+    if username.is_none() && random.u8(0..6) == 0 {
+        submission.matmul = Some(Matmul { size: 512, seconds: 2, ..Matmul::default() });
+    } else {
+        submission.name = random.choice(people::job_names(&project.name)).unwrap_or_default().into();
+        submission.command = Some(format!(
+            "echo \"A demo job on simulated GPU $CUDA_VISIBLE_DEVICES. Its figures are invented.\"\n\
+             for epoch in $(seq {}); do\n    \
+             printf 'epoch %3d  loss 0.%04d\\n' \"$epoch\" $((90000 / (epoch + 9) + RANDOM % 40)) | tee -a metrics.txt\n    \
+             sleep 3\ndone",
+            random.u32(60..300)
+        ));
+    }
+    submission.project = project.name;
+    admit::submit(app, &actor, &submission, Check::default(), now).await.map(|_| true)
+}
+
+/// A real portal's jobs outlive it. The demo's should not linger.
+pub async fn wind_down(app: &App) -> Result {
+    while app.demo
+        && let jobs = active(app).await?
+        && !jobs.is_empty()
+    {
+        for job in jobs.iter().filter(|job| !job.cancel_requested) {
+            cancel::cancel(app, &Actor::operator(), job.id).await?;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! `gpuport demo`: invented people and a year of invented history, written through the same code as real ones,
+//! and a few jobs that really run.
+
+mod activity;
+mod history;
+mod people;
+
+pub use activity::{keep_busy, wind_down};
+
+use crate::accounts::setup;
+use crate::app::App;
+use crate::error::Result;
+use crate::secret;
+
+pub const SITE: &str = "example";
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Size {
+    /// Jobs in the invented history, when the folder is first filled
+    #[arg(long, value_name = "N", default_value_t = 5000, value_parser = clap::value_parser!(u32).range(..=10_000_000))]
+    jobs: u32,
+    /// Invented users, likewise; there is a project for every five
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(4..=100_000))]
+    users: u32,
+}
+
+/// Fills the database if it is empty, all at once or not at all. Returns the named accounts with their passwords,
+/// which are new at each start because only their hashes are kept.
+pub async fn prepare(app: &App, size: Size, now: i64) -> Result<String> {
+    let mut passwords = Vec::new();
+    for (username, ..) in people::NAMED {
+        let password = secret::random(8)?;
+        passwords.push((username, app.passwords.hash(&password).await?, password));
+    }
+    let mut tx = app.db.write().await?;
+    if !setup::is_done(&mut tx).await? {
+        let mut random = fastrand::Rng::new();
+        let people = people::invent(&mut tx, size.users, now).await?;
+        history::invent(app, &mut tx, &people, size.jobs, &mut random, now).await?;
+    }
+    let mut greeting = String::from("\nLog in with one of these invented accounts:\n\n");
+    for (username, hash, password) in passwords {
+        let update = sqlx::query("UPDATE users SET password_hash = ? WHERE username = ?");
+        update.bind(hash).bind(username).execute(&mut *tx).await?;
+        greeting += &format!("{username}: {password}\n");
+    }
+    tx.commit().await.map(|()| greeting)
+}

@@ -1,0 +1,107 @@
+//! The pages that show jobs, and the streams that keep them up to date.
+
+use axum::extract::{Path, Query};
+use frontend::data::JobProgress;
+use frontend::pages::home::Home;
+use frontend::pages::{cluster as cluster_page, entry, home as home_page, job, jobs};
+use scheduler_bridge::units::JobId;
+
+use super::query::{self, Filter};
+use super::{cancel, cluster};
+use crate::accounts::setup;
+use crate::error::Result;
+use crate::files::JobFiles;
+use crate::web::live::{self, Update};
+use crate::web::{After, Member, Posted, Reply, Visit};
+use crate::{projects, usage};
+
+async fn load_home(visit: &Member) -> Result<Home> {
+    let Member { actor, .. } = visit;
+    Ok(Home {
+        jobs: query::recent(&visit.app, actor).await?,
+        projects: projects::query::own(&visit.app, actor, visit.now).await?,
+        cluster: cluster::cluster(&visit.app, actor).await?,
+        usage: usage::report::own(&visit.app, actor, visit.now).await?,
+    })
+}
+
+pub async fn home(visit: Visit) -> Reply {
+    let Some(user) = &visit.user else {
+        let set_up = setup::is_done(&mut *visit.app.db.read().await?).await?;
+        return visit.page(|| entry::welcome(set_up));
+    };
+    if user.approved().is_err() {
+        return visit.page(|| entry::standing(&user.account));
+    }
+    let (name, visit) = (user.account.name.clone(), Member::new(visit)?);
+    let home = load_home(&visit).await?;
+    visit.page(|| home_page::page(&name, home))
+}
+
+pub async fn live_home(visit: Member) -> Reply {
+    live::parts(visit, |visit| async move {
+        let home = load_home(&visit).await?;
+        Ok(Update::new(&visit, || home_page::parts(home)))
+    })
+    .await
+}
+
+pub async fn list(visit: Member, Query(filter): Query<Filter>) -> Reply {
+    let list = query::list(&visit.app, &visit.actor, filter).await?;
+    visit.page(|| jobs::page(list, filter.everyone))
+}
+
+pub async fn live_list(visit: Member, Query(filter): Query<Filter>) -> Reply {
+    live::parts(visit, move |visit| async move {
+        let list = query::list(&visit.app, &visit.actor, filter).await?;
+        Ok(Update::new(&visit, || jobs::parts(list, filter.everyone)))
+    })
+    .await
+}
+
+pub async fn one(visit: Member, Path(id): Path<JobId>) -> Reply {
+    let detail = query::detail(&visit.app, &visit.actor, id).await?;
+    let files = JobFiles::of(&visit.app, &detail.job).await?;
+    let (listing, log) = (files.list().await?, files.log(None).await?);
+    visit.page(|| job::page(JobProgress { job: detail.job, files: listing }, detail.script, log))
+}
+
+pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
+    live::parts(visit, move |visit| async move {
+        let job = query::one(&visit.app, &visit.actor, id).await?;
+        let (last, files) = (!job.state.is_active(), JobFiles::of(&visit.app, &job).await?.list().await?);
+        Ok(Update { last, ..Update::new(&visit, || job::parts(JobProgress { job, files })) })
+    })
+    .await
+}
+
+pub async fn cancel(visit: Member, Path(id): Path<JobId>, _: Posted) -> Reply {
+    cancel::cancel(&visit.app, &visit.actor, id).await?;
+    visit.go(&format!("/jobs/{id}"))
+}
+
+pub async fn queue(visit: Member, Query(page): Query<After<i64>>) -> Reply {
+    let queue = query::queue(&visit.app, &visit.actor, page.after).await?;
+    visit.page(|| cluster_page::queue(queue))
+}
+
+pub async fn live_queue(visit: Member, Query(After { after }): Query<After<i64>>) -> Reply {
+    live::parts(visit, move |visit| async move {
+        let queue = query::queue(&visit.app, &visit.actor, after).await?;
+        Ok(Update::new(&visit, || cluster_page::queue_parts(queue)))
+    })
+    .await
+}
+
+pub async fn cluster(visit: Member) -> Reply {
+    let cluster = cluster::cluster(&visit.app, &visit.actor).await?;
+    visit.page(|| cluster_page::cluster(cluster))
+}
+
+pub async fn live_cluster(visit: Member) -> Reply {
+    live::parts(visit, |visit| async move {
+        let cluster = cluster::cluster(&visit.app, &visit.actor).await?;
+        Ok(Update::new(&visit, || cluster_page::cluster_parts(cluster)))
+    })
+    .await
+}

@@ -1,0 +1,115 @@
+//! Writes what the scheduler reports: job state, attempt, ledger, totals and mail, together or not at all.
+//! An event that was recorded before changes nothing.
+
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
+use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
+use scheduler_bridge::units::{GpuSeconds, JobId, Price};
+use sqlx::{FromRow, Row};
+
+use crate::db::{Columns, Connection, word};
+use crate::error::Result;
+use crate::mail::{Letter, Post};
+use crate::projects::AllocationId;
+use crate::projects::ledger::{self, Entry};
+use crate::usage::totals;
+
+pub async fn apply(db: &mut Connection, event: &Event, post: &Post, zone: Tz, now: i64) -> Result {
+    match event {
+        Event::Started { job, at, placement } => start(db, *job, *at, placement).await,
+        Event::Ended { job, outcome } => end(db, *job, outcome, zone).await,
+        Event::Withdrawn { job } => withdraw(db, *job, post, now).await,
+    }
+}
+
+async fn start(db: &mut Connection, job: JobId, at: i64, placement: &Placement) -> Result {
+    // A job that started before its allocation's expiry reached the scheduler finishes on that allocation.
+    let update = sqlx::query(
+        "UPDATE jobs SET state = 'RUNNING', stop = nullif(stop, 'expiry'), reason = iif(stop = 'cancel', reason, NULL)
+         WHERE id = ? AND state = 'PENDING' RETURNING prices",
+    );
+    let Some(row) = update.bind(job.0).fetch_optional(&mut *db).await? else { return Ok(()) };
+    let prices: BTreeMap<String, Price> = row.json("prices")?;
+    let price = placement.gpu_type.as_ref().and_then(|name| prices.get(name)).copied().unwrap_or_default();
+    sqlx::query(
+        "INSERT INTO attempts (job_id, user_id, project_id, cpus, memory_mb, node, cards, gpu_type, gpus, simulated, price, started_at)
+         SELECT id, user_id, project_id, cpus, memory_mb, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE id = ?",
+    )
+    .bind(&placement.node)
+    .bind(serde_json::to_string(&placement.cards)?)
+    .bind(&placement.gpu_type)
+    .bind(placement.cards.len() as i64)
+    .bind(placement.simulated)
+    .bind(price.0)
+    .bind(at)
+    .bind(job.0)
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+async fn end(db: &mut Connection, job: JobId, outcome: &Outcome, zone: Tz) -> Result {
+    let open = sqlx::query_as("SELECT id, gpus, price, started_at FROM attempts WHERE job_id = ? AND ended_at IS NULL");
+    let open: Option<(i64, i64, i64, i64)> = open.bind(job.0).fetch_optional(&mut *db).await?;
+    let Some((attempt, gpus, price, started_at)) = open else { return Ok(()) };
+    let (ended_at, used) = (started_at + outcome.elapsed_seconds, GpuSeconds(gpus * outcome.elapsed_seconds));
+    let charged = Price(price).of(used);
+    let row = sqlx::query(
+        "UPDATE attempts SET ended_at = ?, state = ?, exit_code = ?, gpu_seconds = ?, charged = ? WHERE id = ? RETURNING *",
+    )
+    .bind(ended_at)
+    .bind(word(outcome.state))
+    .bind(outcome.exit_code)
+    .bind(used.0)
+    .bind(charged.0)
+    .bind(attempt)
+    .fetch_one(&mut *db)
+    .await?;
+    totals::add(db, &totals::Use::from_row(&row)?, zone).await?;
+    match close(db, job, outcome.state, outcome.reason.as_deref(), ended_at).await? {
+        Some(allocation) => ledger::append(db, allocation, Entry::Charge { job, attempt }, charged, ended_at).await,
+        None => Ok(()),
+    }
+}
+
+async fn withdraw(db: &mut Connection, job: JobId, post: &Post, now: i64) -> Result {
+    let query = sqlx::query(
+        "SELECT j.state, j.stop, j.name, u.email, p.name AS project
+         FROM jobs j JOIN users u ON u.id = j.user_id JOIN projects p ON p.id = j.project_id WHERE j.id = ?",
+    );
+    let row = query.bind(job.0).fetch_one(&mut *db).await?;
+    if row.word::<JobState>("state")? != JobState::Pending {
+        return Ok(());
+    }
+    close(db, job, JobState::Cancelled, None, now).await?;
+    if row.try_get::<Option<&str>, _>("stop")? == Some("expiry") {
+        let letter = Letter::JobExpired { job, name: row.try_get("name")?, project: row.try_get("project")? };
+        post.queue(db, row.try_get("email")?, letter, now).await?;
+    }
+    Ok(())
+}
+
+/// Ends the job and frees its hold. Returns the allocation that it was on, unless it had ended already.
+async fn close(
+    db: &mut Connection,
+    job: JobId,
+    state: JobState,
+    reason: Option<&str>,
+    at: i64,
+) -> Result<Option<AllocationId>> {
+    let query = sqlx::query_as("SELECT allocation_id, held FROM jobs WHERE id = ? AND ended_at IS NULL").bind(job.0);
+    let Some((allocation, held)) = query.fetch_optional(&mut *db).await? else { return Ok(None) };
+    // Who asked for a cancel is kept only if that is what ended the job.
+    sqlx::query(
+        "UPDATE jobs SET state = ?1, reason = iif(?1 = 'CANCELLED', reason, ?2), ended_at = ?3, held = 0 WHERE id = ?4",
+    )
+    .bind(word(state))
+    .bind(reason)
+    .bind(at)
+    .bind(job.0)
+    .execute(&mut *db)
+    .await?;
+    ledger::append(db, AllocationId(allocation), Entry::Release(job), GpuSeconds(held), at).await?;
+    Ok(Some(AllocationId(allocation)))
+}

@@ -1,0 +1,67 @@
+//! The ledger is the truth about GPU-hours. It only grows, and a trigger keeps each allocation's sums from it.
+
+use scheduler_bridge::units::{GpuSeconds, JobId};
+
+use super::AllocationId;
+use crate::accounts::UserId;
+use crate::db::Connection;
+use crate::error::Result;
+
+pub enum Entry {
+    Grant { by: UserId },
+    Hold(JobId),
+    Release(JobId),
+    Charge { job: JobId, attempt: i64 },
+}
+
+pub async fn append(
+    db: &mut Connection,
+    allocation: AllocationId,
+    entry: Entry,
+    amount: GpuSeconds,
+    at: i64,
+) -> Result {
+    let (kind, job, attempt, by) = match entry {
+        Entry::Grant { by } => ("grant", None, None, Some(by.0)),
+        Entry::Hold(job) => ("hold", Some(job.0), None, None),
+        Entry::Release(job) => ("release", Some(job.0), None, None),
+        Entry::Charge { job, attempt } => ("charge", Some(job.0), Some(attempt), None),
+    };
+    sqlx::query(
+        "INSERT INTO ledger (at, allocation_id, kind, amount, job_id, attempt_id, granted_by) VALUES (?, ?, ?, ?, ?, ?, ?)",
+    )
+    .bind(at)
+    .bind(allocation.0)
+    .bind(kind)
+    .bind(amount.0)
+    .bind(job)
+    .bind(attempt)
+    .bind(by)
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// Each way in which allocations, jobs or attempts disagree with the ledger, in a sentence.
+pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
+    let sql = "
+        WITH signed AS (
+            SELECT allocation_id, job_id, iif(kind = 'grant', amount, 0) AS granted, iif(kind = 'charge', amount, 0) AS used,
+                CASE kind WHEN 'hold' THEN amount WHEN 'release' THEN -amount ELSE 0 END AS held
+            FROM ledger),
+        by_allocation AS (
+            SELECT allocation_id, sum(granted) AS granted, sum(held) AS held, sum(used) AS used FROM signed GROUP BY 1),
+        by_job AS (SELECT job_id, sum(held) AS held, sum(used) AS used FROM signed GROUP BY 1)
+        SELECT 'the sums of allocation ' || a.id || ' differ from its ledger entries'
+        FROM allocations a LEFT JOIN by_allocation l ON l.allocation_id = a.id
+        WHERE (a.granted, a.held, a.used) IS NOT (l.granted, l.held, l.used)
+        UNION ALL
+        SELECT 'the hold or charge of job ' || j.id || ' differs from its ledger entries'
+        FROM jobs j LEFT JOIN by_job l ON l.job_id = j.id
+        WHERE l.held IS NOT j.held OR (j.ended_at IS NOT NULL AND j.held <> 0)
+            OR l.used IS NOT (SELECT coalesce(sum(charged), 0) FROM attempts WHERE job_id = j.id)
+        UNION ALL
+        SELECT 'attempt ' || id || ' is not charged for its cards, time and price' FROM attempts
+        WHERE gpu_seconds IS NOT gpus * (ended_at - started_at) OR charged IS NOT (gpu_seconds * price + 500) / 1000";
+    Ok(sqlx::query_scalar(sql).fetch_all(db).await?)
+}

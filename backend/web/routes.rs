@@ -1,0 +1,156 @@
+//! Every address. Routes can be added only through `Table`, which lists them for the test that walks them all.
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::handler::Handler;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{MethodFilter, on};
+use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate};
+use tower_http::compression::{CompressionLayer, CompressionLevel};
+use tower_sessions::SessionManagerLayer;
+use tower_sessions::cookie::SameSite;
+
+use super::{MAX_JOB_BYTES, assets, failure, guards, visit};
+use crate::accounts::{admin_pages as admin, entry_pages as entry, own_pages as own, sessions};
+use crate::app::App;
+use crate::error::{Error, Result};
+use crate::files::handlers as files;
+use crate::jobs::{api, form, pages as jobs};
+use crate::projects::handlers as projects;
+use crate::usage::handlers as usage;
+
+#[derive(Default)]
+struct Table {
+    router: Router<App>,
+    list: Vec<(&'static str, &'static str)>,
+}
+
+impl Table {
+    fn get<T: 'static>(self, path: &'static str, handler: impl Handler<T, App>) -> Self {
+        self.add(("GET", MethodFilter::GET), path, handler)
+    }
+
+    fn post<T: 'static>(self, path: &'static str, handler: impl Handler<T, App>) -> Self {
+        self.add(("POST", MethodFilter::POST), path, handler)
+    }
+
+    fn add<T: 'static>(
+        mut self,
+        method: (&'static str, MethodFilter),
+        path: &'static str,
+        handler: impl Handler<T, App>,
+    ) -> Self {
+        self.list.push((method.0, path));
+        Self { router: self.router.route(path, on(method.1, handler)), list: self.list }
+    }
+}
+
+fn pages() -> Table {
+    Table::default()
+        .get("/", jobs::home)
+        .get("/setup", entry::setup_form)
+        .post("/setup", entry::set_up)
+        .get("/register", entry::register_form)
+        .post("/register", entry::register)
+        .get("/register/sent", entry::registered)
+        .get("/confirm", entry::confirm_form)
+        .post("/confirm", entry::confirm)
+        .get("/confirm/done", entry::confirmed)
+        .get("/login", entry::login_form)
+        .post("/login", entry::log_in)
+        .post("/logout", entry::log_out)
+        .get("/reset", entry::reset_form)
+        .post("/reset", entry::ask_reset)
+        .get("/reset/sent", entry::reset_asked)
+        .get("/reset/new", entry::choose_form)
+        .post("/reset/new", entry::choose)
+        .post("/password/check", entry::judge_password)
+        .get("/account", own::account)
+        .get("/account/password", own::password_form)
+        .post("/account/password", own::change_password)
+        .post("/account/timezone", own::set_zone)
+        .post("/account/tokens", own::create_token)
+        .post("/account/tokens/{token}/revoke", own::revoke_token)
+        .get("/jobs", jobs::list)
+        .get("/jobs/new", form::show)
+        .post("/jobs/new", form::submit)
+        .post("/jobs/check", form::check)
+        .get("/jobs/{job}", jobs::one)
+        .post("/jobs/{job}/cancel", jobs::cancel)
+        .get("/jobs/{job}/files/{*path}", files::download)
+        .get("/queue", jobs::queue)
+        .get("/cluster", jobs::cluster)
+        .get("/live/home", jobs::live_home)
+        .get("/live/jobs", jobs::live_list)
+        .get("/live/jobs/{job}", jobs::live_one)
+        .get("/live/jobs/{job}/log", files::live_log)
+        .get("/live/queue", jobs::live_queue)
+        .get("/live/cluster", jobs::live_cluster)
+        .get("/projects", projects::list)
+        .get("/projects/{project}", projects::one)
+        .post("/projects/{project}/members", projects::add_member)
+        .post("/projects/{project}/members/remove", projects::remove_member)
+        .post("/projects/{project}/allocations", projects::grant)
+        .post("/projects/{project}/top-up", projects::top_up)
+        .get("/usage", usage::page)
+        .get("/usage.csv", usage::file)
+        .get("/admin", admin::inbox)
+        .post("/admin/requests/{user}/approve", admin::approve)
+        .post("/admin/requests/{user}/reject", admin::reject)
+        .post("/admin/requests/{user}/dismiss", admin::dismiss)
+        .get("/admin/users", admin::list)
+        .get("/admin/users/{username}", admin::one)
+        .post("/admin/users/{username}/reset-link", admin::reset_link)
+        .post("/admin/users/{username}/link", admin::link)
+        .get("/admin/new-user", admin::new_form)
+        .post("/admin/new-user", admin::create)
+        .get("/admin/projects/new", projects::new_form)
+        .post("/admin/projects/new", projects::create)
+}
+
+/// Whatever takes no cookie.
+fn calls() -> Table {
+    Table::default()
+        .get("/healthz", health)
+        .get("/static/{version}/{name}", assets::serve)
+        .get("/api/v1/jobs", api::list)
+        .post("/api/v1/jobs", api::submit)
+        .post("/api/v1/jobs/check", api::check)
+        .get("/api/v1/jobs/{job}", api::one)
+        .post("/api/v1/jobs/{job}/cancel", api::cancel)
+        .get("/api/v1/jobs/{job}/log", files::api_log)
+        .get("/api/v1/jobs/{job}/files", files::api_list)
+        .get("/api/v1/jobs/{job}/files/{*path}", files::api_download)
+        .post("/api/v1/uploads/{name}", files::api_upload)
+        .get("/api/v1/queue", api::queue)
+        .get("/api/v1/cluster", api::cluster)
+        .get("/api/v1/projects", projects::api_list)
+        .get("/api/v1/projects/{project}", projects::api_one)
+        .get("/api/v1/usage", usage::api)
+}
+
+async fn health(State(app): State<App>) -> Result<&'static str> {
+    sqlx::query("SELECT 1 FROM settings").execute(&mut *app.db.read().await?).await?;
+    Ok("ok\n")
+}
+
+/// The method and path pattern of every route.
+pub fn route_list() -> Vec<(&'static str, &'static str)> {
+    [pages().list, calls().list].concat()
+}
+
+pub fn router(app: App) -> Router {
+    let sessions = SessionManagerLayer::new(sessions::Store(app.clone()))
+        .with_name(visit::cookie_name(&app, "session"))
+        .with_same_site(SameSite::Lax)
+        .with_secure(app.is_https());
+    // This bounds the job form, whose file is streamed. `Posted` bounds every other form.
+    let with_upload = ((app.config.max_upload_mb as usize) << 20) + 2 * MAX_JOB_BYTES;
+    let pages = pages().router.fallback(async || Error::NotFound("page")).layer(DefaultBodyLimit::max(with_upload));
+    let pages = pages.layer(from_fn_with_state(app.clone(), guards::around_pages)).layer(sessions);
+    let calls = calls().router.route("/api/{*unknown}", axum::routing::any(async || Error::NotFound("API call")));
+    let calls = calls.layer(DefaultBodyLimit::max(MAX_JOB_BYTES)).layer(map_response(failure::as_json));
+    let compress = DefaultPredicate::new().and(NotForContentType::const_new("application/octet-stream"));
+    let compress = CompressionLayer::new().quality(CompressionLevel::Precise(4)).compress_when(compress);
+    pages.merge(calls).layer(map_response(guards::add_headers)).layer(compress).with_state(app)
+}

@@ -1,0 +1,129 @@
+use scheduler_bridge::host::Listing;
+use scheduler_bridge::request::Problem;
+use scheduler_bridge::scheduler::JobState;
+use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes, Price};
+use serde::Serialize;
+
+use super::{Paged, Time};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Job {
+    pub id: JobId,
+    /// Hidden in the queue from people outside its project.
+    pub name: Option<String>,
+    pub user: String,
+    pub project: String,
+    pub state: JobState,
+    /// Why it waits, or what went wrong outside its own commands.
+    pub reason: Option<String>,
+    pub cancel_requested: bool,
+    /// As allocated, or as requested until then.
+    pub gpu_type: Option<String>,
+    pub gpus: u32,
+    pub simulated: bool,
+    pub cpus: u32,
+    pub memory_mb: MebiBytes,
+    pub time_limit_minutes: Minutes,
+    pub node: Option<String>,
+    pub cards: Vec<u32>,
+    pub submitted_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    pub exit_code: Option<i32>,
+    pub held_gpu_seconds: GpuSeconds,
+    /// Cards × time, known once it has ended.
+    pub gpu_seconds: Option<GpuSeconds>,
+    /// The same at the card's price.
+    pub charged_gpu_seconds: Option<GpuSeconds>,
+    /// Whether the viewer may open it.
+    #[serde(skip)]
+    pub open: bool,
+}
+
+impl Job {
+    /// When its time limit ends it, if it is running.
+    pub fn deadline(&self) -> Option<Time> {
+        self.started_at.map(|start| start + chrono::Duration::minutes(self.time_limit_minutes.0))
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub job: Job,
+    pub script: String,
+    /// The working folder, relative to the owner's home.
+    pub folder: String,
+}
+
+/// A stretch of a job's output.
+#[derive(Debug, Default, Serialize)]
+pub struct LogPiece {
+    /// The byte at which it starts.
+    pub offset: u64,
+    /// Ask for this offset to read on.
+    pub next_offset: u64,
+    pub text: String,
+    /// The job has ended, and this is the last of its output.
+    pub complete: bool,
+}
+
+/// Everything on a job's page that changes, but for the log.
+#[derive(Debug)]
+pub struct JobProgress {
+    pub job: Job,
+    pub files: Listing,
+}
+
+/// What would happen if a request were submitted now.
+#[derive(Debug, Serialize)]
+pub struct Preview {
+    pub accepted: bool,
+    pub problems: Vec<Problem>,
+    pub script: String,
+    /// Nothing while the request cannot be priced.
+    pub hold_gpu_seconds: Option<GpuSeconds>,
+    pub left_gpu_seconds: Option<GpuSeconds>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Queue {
+    pub running: Vec<Job>,
+    pub waiting: Paged<Job>,
+    pub waiting_count: i64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cluster {
+    pub simulated: bool,
+    /// Why no job can start, if none can.
+    pub fault: Option<String>,
+    pub gpu_types: Vec<GpuSupply>,
+    pub nodes: Vec<NodeUse>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GpuSupply {
+    pub name: String,
+    pub memory_gb: Option<u32>,
+    pub price: Price,
+    pub total: usize,
+    pub free: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeUse {
+    pub name: String,
+    pub cpus: u32,
+    pub cpus_used: u32,
+    pub memory_mb: MebiBytes,
+    pub memory_used_mb: MebiBytes,
+    pub cards: Vec<CardUse>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CardUse {
+    pub index: u32,
+    pub gpu_type: String,
+    pub job: Option<Job>,
+}

@@ -1,0 +1,163 @@
+//! What surrounds every page: the document, the navigation, and the banners.
+
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use leptos::prelude::*;
+
+use crate::data::Time;
+use crate::ui::form::PostForm;
+use crate::ui::{Tone, notice};
+
+/// What every component may need to know about this request.
+#[derive(Debug)]
+pub struct Frame {
+    pub site_name: Option<String>,
+    pub viewer: Option<Viewer>,
+    pub csrf: String,
+    /// The viewer's, for times.
+    pub zone: Tz,
+    /// For the dates of allocations, which begin and end at the site's midnight.
+    pub site_zone: Tz,
+    pub now: Time,
+    pub path: String,
+    pub query: Vec<(String, String)>,
+    /// Says what the last action did.
+    pub flash: Option<String>,
+    pub simulated: bool,
+    pub demo: bool,
+    /// Why no job can start, if none can.
+    pub fault: Option<String>,
+    /// The address of the static files, which changes with their content.
+    pub assets: &'static str,
+    pub has_islands: bool,
+}
+
+#[derive(Debug)]
+pub struct Viewer {
+    pub username: String,
+    /// May use the portal: approved, and not on a temporary password.
+    pub admitted: bool,
+    /// For an admin, how many decisions wait.
+    pub inbox: Option<i64>,
+}
+
+pub struct Page {
+    pub(crate) title: String,
+    pub(crate) body: AnyView,
+}
+
+impl Page {
+    pub(crate) fn new(title: impl Into<String>, body: impl IntoAny) -> Self {
+        Self { title: title.into(), body: body.into_any() }
+    }
+}
+
+/// The frame of the page being rendered.
+#[expect(clippy::expect_used, reason = "components are only ever called from `within`")]
+pub(crate) fn frame() -> Arc<Frame> {
+    use_context().expect("a frame")
+}
+
+pub(crate) fn is_admin() -> bool {
+    frame().viewer.as_ref().is_some_and(|viewer| viewer.inbox.is_some())
+}
+
+fn within(frame: Frame, render: impl FnOnce() -> String) -> String {
+    Owner::new().with(|| {
+        provide_context(Arc::new(frame));
+        render()
+    })
+}
+
+/// Renders parts of a page, for an island to put in place.
+pub fn render_parts(frame: Frame, parts: impl FnOnce() -> AnyView) -> String {
+    within(frame, || parts().to_html())
+}
+
+pub fn render_page(frame: Frame, page: impl FnOnce() -> Page) -> String {
+    within(frame, || {
+        let Page { title, body } = page();
+        format!("<!DOCTYPE html>{}", document(&title, body.to_html()).to_html())
+    })
+}
+
+fn document(title: &str, body: String) -> AnyView {
+    let frame = frame();
+    let assets = frame.assets;
+    let needs_islands = frame.has_islands && body.contains("<leptos-island");
+    let inside = frame.viewer.as_ref().is_some_and(|viewer| viewer.admitted);
+    view! {
+        <html lang="en">
+            <head>
+                <meta charset="utf-8" />
+                <meta name="viewport" content="width=device-width, initial-scale=1" />
+                <title>{format!("{title} · {}", frame.site_name.as_deref().unwrap_or("gpuport"))}</title>
+                <link rel="icon" href=format!("{assets}/icon.svg") />
+                <link rel="stylesheet" href=format!("{assets}/style.css") />
+                {needs_islands.then(|| view! { <script type="module" src=format!("{assets}/islands.js")></script> })}
+            </head>
+            <body>
+                <a class="skip" href="#main">"Skip to the content"</a>
+                {masthead(&frame)}
+                {honesty(&frame)}
+                <main id="main">
+                    {frame.fault.clone().filter(|_| inside).map(|fault| notice(Tone::Bad, fault))}
+                    {frame.flash.clone().map(|flash| notice(Tone::Good, flash))}
+                    <div class="stack" inner_html=body></div>
+                </main>
+            </body>
+        </html>
+    }
+    .into_any()
+}
+
+fn honesty(frame: &Frame) -> Option<AnyView> {
+    let text = match (frame.demo, frame.simulated) {
+        (true, _) => "Demo: the people, projects and history are invented, and the GPUs are simulated on the CPU.",
+        (false, true) => "This machine has no GPU. Its GPUs are simulated, and jobs run on the CPU.",
+        (false, false) => return None,
+    };
+    Some(view! { <aside class="strip">{text}</aside> }.into_any())
+}
+
+fn masthead(frame: &Frame) -> AnyView {
+    let link = |href: &'static str, label: String, count: i64| {
+        let here = frame.path == href || frame.path.strip_prefix(href).is_some_and(|rest| rest.starts_with('/'));
+        let count = (count > 0).then(|| view! { <span class="count">{count}</span> });
+        view! { <a href=href aria-current=here.then_some("page")>{label}{count}</a> }.into_any()
+    };
+    let (mut sections, mut account) = (Vec::new(), Vec::new());
+    match &frame.viewer {
+        None => account.extend([link("/login", "Log in".into(), 0), link("/register", "Register".into(), 0)]),
+        Some(viewer) => {
+            if viewer.admitted {
+                let all = [
+                    ("/", "Home"),
+                    ("/jobs", "Jobs"),
+                    ("/queue", "Queue"),
+                    ("/cluster", "Cluster"),
+                    ("/projects", "Projects"),
+                    ("/usage", "Usage"),
+                ];
+                sections.extend(all.map(|(href, label)| link(href, label.into(), 0)));
+                sections.extend(viewer.inbox.map(|waiting| link("/admin", "Admin".into(), waiting)));
+                account.push(link("/account", viewer.username.clone(), 0));
+            }
+            account.push(
+                view! { <PostForm action="/logout"><button class="plain">"Log out"</button></PostForm> }.into_any(),
+            );
+        }
+    }
+    view! {
+        <header class="masthead">
+            <a class="brand" href="/">
+                <img src=format!("{}/icon.svg", frame.assets) alt="" width="22" height="22" />
+                <span>{frame.site_name.clone().unwrap_or_else(|| "gpuport".into())}</span>
+            </a>
+            {(!sections.is_empty()).then(|| view! { <nav class="sections" aria-label="Sections">{sections}</nav> })}
+            <nav class="account" aria-label="Account">{account}</nav>
+        </header>
+    }
+    .into_any()
+}

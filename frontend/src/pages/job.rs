@@ -1,0 +1,127 @@
+//! One job: why it waits, what it prints, what it wrote, and what it cost.
+
+use islands::{LiveParts, LogTail};
+use leptos::prelude::*;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use scheduler_bridge::host::Listing;
+use scheduler_bridge::scheduler::JobState;
+use scheduler_bridge::units::{GpuSeconds, grouped};
+
+use crate::Page;
+use crate::data::{Job, JobProgress, LogPiece};
+use crate::ui::allocation::project_link;
+use crate::ui::form::PostForm;
+use crate::ui::jobs::{gpus, state, title};
+use crate::ui::text::{bytes, counted, duration, memory, when};
+use crate::ui::{Card, Tone, facts, heading, link, notice, two_lines};
+
+const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+fn explanation(job: &Job) -> Option<AnyView> {
+    let (tone, text) = match (job.state, job.exit_code, job.reason.clone()) {
+        (JobState::Pending, _, reason) => (Tone::Warning, format!("{}.", reason?)),
+        (JobState::Cancelled, _, reason) => (Tone::Neutral, reason?),
+        (_, _, Some(reason)) => (Tone::Bad, reason),
+        (JobState::Timeout, ..) => {
+            (Tone::Bad, format!("It reached its time limit of {} and was stopped.", job.time_limit_minutes))
+        }
+        (JobState::Failed, Some(code), _) => {
+            let meaning = match code {
+                126 => ", which means that a file could not be executed",
+                127 => ", which means that a command or library was not found",
+                137 => ", which means that it was killed",
+                139 => ", which means that it crashed with a segmentation fault",
+                _ => "",
+            };
+            (Tone::Bad, format!("It ended with exit code {code}{meaning}. The end of the log usually says why."))
+        }
+        _ => return None,
+    };
+    Some(notice(tone, text))
+}
+
+fn summary(job: &Job) -> AnyView {
+    let action = format!("/jobs/{}/cancel", job.id);
+    let cancel = (job.state.is_active() && !job.cancel_requested)
+        .then(|| view! { <PostForm action=action><button class="danger">"Cancel job"</button></PostForm> }.into_any());
+    let name = view! { <span>{title(job)}</span>{state(job)} };
+    let head = heading(name, Some(format!("Job {} of {}", job.id, job.user)), cancel);
+    view! { <div class="stack" id="summary">{head}{explanation(job)}</div> }.into_any()
+}
+
+fn amount(amount: GpuSeconds) -> AnyView {
+    two_lines(format!("{} GPU-hours", amount.in_hours()), format!("{} GPU-seconds", grouped(amount.0.unsigned_abs())))
+}
+
+fn details(job: &Job) -> AnyView {
+    let cards = job.cards.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+    let place = |node: &String| if cards.is_empty() { node.clone() } else { format!("{node}, GPU {cards}") };
+    let ran = job.started_at.zip(job.ended_at).map(|(start, end)| duration((end - start).num_seconds()));
+    let rows = [
+        ("Project", Some(project_link(&job.project))),
+        ("GPUs", Some(gpus(job).into_any())),
+        ("Placed on", job.node.as_ref().map(|node| place(node).into_any())),
+        ("Also", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),
+        ("Time limit", Some(job.time_limit_minutes.to_string().into_any())),
+        ("Submitted", Some(when(job.submitted_at))),
+        ("Started", job.started_at.map(when)),
+        ("Ends by", job.deadline().filter(|_| job.state.is_active()).map(when)),
+        ("Ended", job.ended_at.map(when)),
+        ("Ran for", ran.map(IntoAny::into_any)),
+        ("Exit code", job.exit_code.map(IntoAny::into_any)),
+        ("Held", job.state.is_active().then(|| amount(job.held_gpu_seconds))),
+        ("On the cards", job.gpu_seconds.filter(|_| job.gpu_seconds != job.charged_gpu_seconds).map(amount)),
+        ("Charged", (!job.state.is_active()).then(|| amount(job.charged_gpu_seconds.unwrap_or_default()))),
+    ];
+    let rows = facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect());
+    view! { <Card id="details" title="Details">{rows}</Card> }.into_any()
+}
+
+fn files(job: &Job, listing: Listing) -> AnyView {
+    let none = if job.state.is_active() {
+        "What the job writes in its folder appears here."
+    } else {
+        "The job left no files."
+    };
+    let note = match (listing.files.is_empty(), listing.truncated) {
+        (_, true) => Some("The folder holds more than can be listed. Have the job pack its results with tar."),
+        (true, false) => Some(none),
+        (false, false) => None,
+    };
+    let rows = listing.files.into_iter().map(|file| {
+        let href = format!("/jobs/{}/files/{}", job.id, utf8_percent_encode(&file.path, PATH));
+        view! { <li>{link(href, file.path)}<span class="minor number">{bytes(file.bytes)}</span></li> }
+    });
+    let rows = rows.collect_view();
+    view! {
+        <Card id="files" title="Files"><ul class="files">{rows}</ul>{note.map(|note| view! { <p class="quiet">{note}</p> })}</Card>
+    }
+    .into_any()
+}
+
+pub fn parts(JobProgress { job, files: listing }: JobProgress) -> AnyView {
+    vec![summary(&job), details(&job), files(&job, listing)].into_any()
+}
+
+pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, log: LogPiece) -> Page {
+    let id = job.id;
+    let cut =
+        (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Files has all of it."</p> });
+    let live = job.state.is_active().then(|| {
+        view! { <LiveParts url=format!("/live/jobs/{id}") /><LogTail url=format!("/live/jobs/{id}/log") offset=log.next_offset /> }
+    });
+    // The leading line break is dropped by the parser, which leaves the element empty if the log is.
+    let text = format!("\n{}", log.text);
+    let body = view! {
+        {summary(&job)}
+        <div class="split">
+            <div class="stack">
+                <Card title="Log">{cut}<pre id="log" class="log" role="log" aria-label="Log" tabindex="0">{text}</pre></Card>
+                <Card title="Script"><pre class="script" tabindex="0">{script}</pre></Card>
+            </div>
+            <div class="stack">{details(&job)}{files(&job, listing)}</div>
+        </div>
+        {live}
+    };
+    Page::new(title(&job), body)
+}

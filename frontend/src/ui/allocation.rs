@@ -1,0 +1,65 @@
+//! An allocation at a glance: used, held and left.
+
+use leptos::prelude::*;
+use scheduler_bridge::units::GpuSeconds;
+
+use super::text::{date, last_day};
+use super::{empty, link};
+use crate::data::{Allocation, Project};
+
+/// A bar in which each part is a class and its amount. Widths are attributes, since the CSP forbids inline styles.
+pub fn meter(parts: &[(&'static str, f64)], whole: f64) -> AnyView {
+    let whole = whole.max(parts.iter().map(|part| part.1).sum()).max(f64::MIN_POSITIVE);
+    let mut start = 0.0;
+    let bars = parts.iter().map(|(class, amount)| {
+        let (x, width) = (start, 100.0 * amount / whole);
+        start += width;
+        view! { <rect class=*class x=format!("{x:.2}%") width=format!("{width:.2}%") height="100%" /> }
+    });
+    view! { <svg class="meter" aria-hidden="true">{bars.collect_view()}</svg> }.into_any()
+}
+
+pub fn spending(allocation: &Allocation) -> AnyView {
+    meter(&[("used", allocation.used.hours()), ("held", allocation.held.hours())], allocation.granted.hours())
+}
+
+pub fn hours(amount: GpuSeconds) -> AnyView {
+    amount.in_hours().into_any()
+}
+
+pub fn balance(project: &Project) -> AnyView {
+    let Some(allocation) = &project.allocation else {
+        return empty("No allocation is in force, so no job can be submitted. An admin can grant one.", None);
+    };
+    let figure = |class: &'static str, label: &'static str, amount| {
+        view! { <div class=class><dt>{label}</dt><dd>{hours(amount)}</dd></div> }
+    };
+    let (granted, end) = (allocation.granted.in_hours(), last_day(allocation.ends_at));
+    let outlook = match project.runs_out_at {
+        _ if allocation.left.0 <= 0 => " Nothing is left for new jobs.".into(),
+        Some(at) => format!(" At the pace of the last 30 days, they last until {}.", date(at)),
+        None => String::new(),
+    };
+    view! {
+        <dl class="figures">
+            {figure("used", "Used", allocation.used)}
+            {figure("held", "Held", allocation.held)}
+            {figure("left", "Left", allocation.left)}
+        </dl>
+        {spending(allocation)}
+        <p class="minor">{format!("Of {granted} GPU-hours, valid until {end}.{outlook}")}</p>
+    }
+    .into_any()
+}
+
+pub fn project_link(name: &str) -> AnyView {
+    link(format!("/projects/{name}"), name)
+}
+
+/// The balance of each project, under its name.
+pub fn balances(projects: &[Project]) -> AnyView {
+    let each = projects.iter().map(|project| {
+        view! { <div class="balance"><h3>{project_link(&project.name)}</h3>{balance(project)}</div> }
+    });
+    view! { <div class="balances">{each.collect_view()}</div> }.into_any()
+}

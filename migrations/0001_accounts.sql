@@ -1,0 +1,81 @@
+-- Times are Unix seconds. Secrets are stored as SHA-256 hashes, and passwords as Argon2id.
+
+CREATE TABLE settings (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT;
+
+-- Ids are never reused, because a managed account's uid and home follow from its id.
+CREATE TABLE users (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    username TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    email TEXT NOT NULL COLLATE NOCASE,
+    email_confirmed INTEGER NOT NULL DEFAULT 0,
+    affiliation TEXT NOT NULL,
+    purpose TEXT NOT NULL,
+    status TEXT NOT NULL CHECK (status IN ('unconfirmed', 'pending', 'active', 'rejected')),
+    admin INTEGER NOT NULL,
+    password_hash TEXT NOT NULL,
+    -- A login holds the version that it was made with, and ends when that changes.
+    password_version INTEGER NOT NULL DEFAULT 1,
+    password_temporary INTEGER NOT NULL,
+    timezone TEXT,
+    unix_account TEXT UNIQUE,
+    created_at INTEGER NOT NULL,
+    rejection TEXT,
+    reset_asked_at INTEGER,
+    -- Anyone may register with any address, so that a refusal reveals nothing. Only one account can come to own it.
+    owns_email INTEGER GENERATED ALWAYS AS (status = 'active' OR (status = 'pending' AND email_confirmed)),
+    in_inbox INTEGER GENERATED ALWAYS AS (status = 'pending' OR reset_asked_at IS NOT NULL)
+) STRICT;
+
+CREATE UNIQUE INDEX users_by_email ON users (email) WHERE owns_email;
+CREATE INDEX users_in_inbox ON users (id) WHERE in_inbox;
+
+CREATE TABLE sessions (
+    id_hash BLOB PRIMARY KEY,
+    user_id INTEGER NOT NULL REFERENCES users ON DELETE CASCADE,
+    record TEXT NOT NULL,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX sessions_by_user ON sessions (user_id);
+CREATE INDEX sessions_by_expiry ON sessions (expires_at);
+
+-- Links that work once.
+CREATE TABLE links (
+    token_hash BLOB PRIMARY KEY,
+    purpose TEXT NOT NULL CHECK (purpose IN ('setup', 'confirm', 'reset')),
+    user_id INTEGER REFERENCES users ON DELETE CASCADE,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX links_by_user ON links (user_id);
+CREATE INDEX links_by_expiry ON links (expires_at);
+
+CREATE TABLE api_tokens (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    user_id INTEGER NOT NULL REFERENCES users ON DELETE CASCADE,
+    label TEXT NOT NULL,
+    token_hash BLOB NOT NULL UNIQUE,
+    created_at INTEGER NOT NULL
+) STRICT;
+
+CREATE INDEX api_tokens_by_user ON api_tokens (user_id);
+
+-- A message is deleted once the mail server has taken it, since it may hold a link that is still valid.
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    message_id TEXT NOT NULL,
+    recipient TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    plain TEXT NOT NULL,
+    html TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    tries INTEGER NOT NULL DEFAULT 0,
+    next_try_at INTEGER NOT NULL,
+    last_error TEXT
+) STRICT;
+
+CREATE INDEX outbox_by_turn ON outbox (next_try_at);

@@ -1,0 +1,141 @@
+-- Amounts are whole GPU-seconds, and prices whole thousandths.
+
+-- Ids are never reused, because a project's gid and folder follow from its id.
+CREATE TABLE projects (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    title TEXT NOT NULL,
+    created_at INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE members (
+    project_id INTEGER NOT NULL REFERENCES projects,
+    user_id INTEGER NOT NULL REFERENCES users,
+    role TEXT NOT NULL CHECK (role IN ('lead', 'member')),
+    PRIMARY KEY (project_id, user_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX members_by_user ON members (user_id);
+
+-- A project's allocations never overlap. The three sums are kept by the ledger's trigger and by nothing else.
+CREATE TABLE allocations (
+    id INTEGER PRIMARY KEY,
+    project_id INTEGER NOT NULL REFERENCES projects,
+    starts_at INTEGER NOT NULL,
+    ends_at INTEGER NOT NULL,
+    granted INTEGER NOT NULL DEFAULT 0,
+    held INTEGER NOT NULL DEFAULT 0 CHECK (held >= 0),
+    used INTEGER NOT NULL DEFAULT 0,
+    CHECK (starts_at < ends_at)
+) STRICT;
+
+CREATE INDEX allocations_by_project ON allocations (project_id, ends_at);
+CREATE INDEX allocations_by_end ON allocations (ends_at);
+
+-- A job that waits or runs has no `ended_at`. This table is also the queue of calls to the scheduler.
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    user_id INTEGER NOT NULL REFERENCES users,
+    project_id INTEGER NOT NULL REFERENCES projects,
+    allocation_id INTEGER NOT NULL REFERENCES allocations,
+    name TEXT NOT NULL,
+    state TEXT NOT NULL,
+    -- As requested.
+    gpu_type TEXT,
+    -- JSON: each type that could run it, with its price at submission.
+    prices TEXT NOT NULL,
+    gpus INTEGER NOT NULL,
+    cpus INTEGER NOT NULL,
+    memory_mb INTEGER NOT NULL,
+    time_limit_minutes INTEGER NOT NULL,
+    held INTEGER NOT NULL,
+    submitted_at INTEGER NOT NULL,
+    ended_at INTEGER,
+    -- Why it is to be stopped, if it is. An expiry stops only a job that has not started.
+    stop TEXT CHECK (stop IN ('cancel', 'expiry')),
+    reason TEXT
+) STRICT;
+
+CREATE INDEX jobs_by_user ON jobs (user_id);
+CREATE INDEX jobs_by_state ON jobs (state);
+CREATE INDEX jobs_active_by_user ON jobs (user_id) WHERE ended_at IS NULL;
+CREATE INDEX jobs_to_stop ON jobs (id) WHERE ended_at IS NULL AND stop IS NOT NULL;
+
+CREATE TABLE job_scripts (
+    job_id INTEGER PRIMARY KEY REFERENCES jobs,
+    script TEXT NOT NULL
+) STRICT;
+
+-- One run of a job: the unit of accounting. The last five columns are set when it ends.
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY,
+    job_id INTEGER NOT NULL REFERENCES jobs,
+    user_id INTEGER NOT NULL REFERENCES users,
+    project_id INTEGER NOT NULL REFERENCES projects,
+    node TEXT NOT NULL,
+    -- JSON: the cards' indexes on the node.
+    cards TEXT NOT NULL,
+    gpu_type TEXT,
+    gpus INTEGER NOT NULL,
+    cpus INTEGER NOT NULL,
+    memory_mb INTEGER NOT NULL,
+    -- Empty where the site has no partitions, or no QoS.
+    partition_name TEXT,
+    qos TEXT,
+    simulated INTEGER NOT NULL,
+    price INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    ended_at INTEGER,
+    state TEXT,
+    exit_code INTEGER,
+    gpu_seconds INTEGER,
+    charged INTEGER
+) STRICT;
+
+CREATE INDEX attempts_by_job ON attempts (job_id);
+
+CREATE TABLE ledger (
+    id INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL,
+    allocation_id INTEGER NOT NULL REFERENCES allocations,
+    kind TEXT NOT NULL CHECK (kind IN ('grant', 'hold', 'release', 'charge')),
+    amount INTEGER NOT NULL CHECK (amount >= 0),
+    job_id INTEGER REFERENCES jobs,
+    attempt_id INTEGER REFERENCES attempts,
+    granted_by INTEGER REFERENCES users
+) STRICT;
+
+CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id) WHERE kind = 'charge';
+
+CREATE TRIGGER ledger_keeps_sums AFTER INSERT ON ledger BEGIN
+    UPDATE allocations
+    SET
+        granted = granted + iif(new.kind = 'grant', new.amount, 0),
+        held = held + iif(new.kind = 'hold', new.amount, 0) - iif(new.kind = 'release', new.amount, 0),
+        used = used + iif(new.kind = 'charge', new.amount, 0)
+    WHERE id = new.allocation_id;
+END;
+
+CREATE TRIGGER ledger_is_never_changed BEFORE UPDATE ON ledger BEGIN
+    SELECT raise(ABORT, 'the ledger is append-only');
+END;
+
+CREATE TRIGGER ledger_is_never_cut BEFORE DELETE ON ledger BEGIN
+    SELECT raise(ABORT, 'the ledger is append-only');
+END;
+
+-- Ended attempts, summed by day and by month in the zone that the setting `totals_zone` names.
+CREATE TABLE usage_totals (
+    period TEXT NOT NULL CHECK (period IN ('day', 'month')),
+    first_day TEXT NOT NULL,
+    project_id INTEGER NOT NULL REFERENCES projects,
+    user_id INTEGER NOT NULL REFERENCES users,
+    gpu_type TEXT NOT NULL,
+    simulated INTEGER NOT NULL,
+    gpu_seconds INTEGER NOT NULL,
+    charged INTEGER NOT NULL,
+    PRIMARY KEY (period, first_day, project_id, user_id, gpu_type, simulated)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX usage_by_user ON usage_totals (user_id, period, first_day, gpu_seconds, charged);
+CREATE INDEX usage_by_project ON usage_totals (project_id, period, first_day, gpu_seconds, charged);
