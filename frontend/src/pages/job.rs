@@ -61,7 +61,7 @@ fn details(job: &Job) -> AnyView {
         ("Project", Some(project_link(&job.project))),
         ("GPUs", Some(gpus(job).into_any())),
         ("Placed on", job.node.as_ref().map(|node| place(node).into_any())),
-        ("Also", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),
+        ("CPU, memory", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),
         ("Time limit", Some(job.time_limit_minutes.to_string().into_any())),
         ("Submitted", Some(when(job.submitted_at))),
         ("Started", job.started_at.map(when)),
