@@ -1,1 +1,15 @@
+//! Drives the real program: its server, helper and sandbox, with a real SMTP server and a real browser.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod accounts;
+mod as_root;
+mod browser;
+mod command_line;
+mod files;
+mod guards;
+mod isolation;
+mod jobs;
+mod journey;
+mod projects;
+mod routes;
+mod support;

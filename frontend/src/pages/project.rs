@@ -63,7 +63,9 @@ fn allocations(project: &Project, allocations: &[Allocation], form: &Form) -> An
     let start = allocations.first().map_or(now, |last| last.ends_at.max(now));
     let fields = [
         form.field("hours", if start > now { "Renew with GPU-hours" } else { "Grant GPU-hours" }).text(),
-        form.field("until", "Valid until").default(a_year_after(start - chrono::Duration::seconds(1))).input("date", "off"),
+        form.field("until", "Valid until")
+            .default(a_year_after(start - chrono::Duration::seconds(1)))
+            .input("date", "off"),
     ];
     let action = format!("/projects/{name}/allocations");
     let forms = is_admin()

@@ -1,0 +1,114 @@
+//! The portal started as root, with its helper. Every portal here keeps its data in a folder closed to all but root.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use serde_json::json;
+
+use crate::support::{Portal, Setup, assert_has, marker, sleepers, status_of, until};
+
+const FIRST_RESERVED: u32 = 2_100_000_000;
+
+fn require_root() {
+    assert!(rustix::process::geteuid().is_root(), "this test needs root; scripts/test skips it without");
+}
+
+#[tokio::test]
+async fn the_main_job() {
+    require_root();
+    crate::journey::walk(false).await;
+}
+
+#[tokio::test]
+async fn a_job_reaches_nothing_that_is_not_its_own() {
+    require_root();
+    crate::isolation::a_job_reaches_nothing_that_is_not_its_own(false).await;
+}
+
+#[tokio::test]
+async fn the_server_gives_up_root_and_each_account_and_project_has_its_own_id() {
+    require_root();
+    let (portal, admin) = Portal::with_admin(Setup::default()).await;
+    // A name that is also a Unix account's implies no link.
+    portal.member(&admin, "root", "starter").await;
+    let all = |id: u32| vec![(FIRST_RESERVED + id).to_string(); 4];
+    assert_eq!((status_of(portal.pid(), "Uid"), status_of(portal.pid(), "Gid")), (all(0), all(0)));
+    assert_eq!((status_of(portal.pid(), "Groups").len(), status_of(portal.pid(), "CapPrm")), (0, vec!["0".repeat(16)]));
+
+    let sleep = marker();
+    portal
+        .api("root")
+        .keep_running(&format!("echo from root > /projects/starter/shared; echo ready; sleep {sleep}"))
+        .await;
+    let pid = until("it sleeps", async || sleepers(&sleep).pop()).await;
+    assert_eq!((status_of(pid, "Uid"), status_of(pid, "Groups")), (all(5), all(4)[..1].to_vec()));
+    let log = portal.api("admin").run("cd /projects/starter; echo from admin >> shared; cat shared").await.1;
+    assert_eq!(log, "from root\nfrom admin\n");
+    let ids = |path: &str| {
+        portal.data().join(path).metadata().map(|file| (file.uid() - FIRST_RESERVED, file.gid() - FIRST_RESERVED))
+    };
+    assert_eq!(["homes/1", "homes/2", "projects/1/shared"].map(|path| ids(path).unwrap()), [(3, 3), (5, 5), (5, 4)]);
+}
+
+#[tokio::test]
+async fn a_linked_account_works_in_its_real_home_and_system_accounts_are_refused() {
+    require_root();
+    // The portal alone sees these accounts.
+    let mounts = "mkdir -p real/linked; chown 5001:5001 real/linked; echo root only > real/linked/closed; chmod 600 real/linked/closed
+        { cat /etc/passwd; echo gpuport-linked:x:5001:5001::/mnt/linked:/bin/bash; echo gpuport-service:x:5002:5002::/:/usr/sbin/nologin; } > passwd
+        mount --bind real /mnt; mount --bind passwd /etc/passwd";
+    let (portal, admin) = Portal::with_admin(Setup { mounts: mounts.into(), ..Setup::default() }).await;
+    portal.member(&admin, "member", "starter").await;
+    let link = async |user: &str, name| {
+        admin.submit(&format!("/admin/users/{user}"), "/link", &[("unix_account", name)]).await
+    };
+    for (name, cause) in [
+        ("root", "system account"),
+        ("daemon", "system account"),
+        ("nobody", "system account"),
+        ("gpuport-service", "system account"),
+        ("5001", "no Unix account"),
+    ] {
+        assert_has(&link("member", name).await.all("#unix_account-errors").concat(), cause);
+    }
+    link("member", "gpuport-linked").await.ok();
+    assert_has(&link("admin", "gpuport-linked").await.text(), "linked to member");
+
+    let api = portal.api("member");
+    let (_, log) = api.run("id -un; echo $HOME; touch ~/made /projects/starter/made").await;
+    assert_eq!(log, "gpuport-linked\n/mnt/linked\n");
+    assert_eq!(portal.folder.path().join("real/linked/made").metadata().unwrap().uid(), 5001);
+    assert_eq!(
+        api.run("echo private; mv ~/closed slurm-$SLURM_JOB_ID.out").await.1,
+        "",
+        "a log is opened as its owner"
+    );
+}
+
+#[tokio::test]
+async fn the_helper_obeys_only_a_policy_that_root_alone_can_write() {
+    require_root();
+    let (mut portal, _) = Portal::with_admin(Setup::default()).await;
+    portal.stop(rustix::process::Signal::TERM);
+    let policy = portal.data().join("helper.toml");
+    for (text, mode, cause) in
+        [("", 0o664, "writable by root alone"), ("linked_uids = [0, 5000]", 0o644, "exclude root")]
+    {
+        std::fs::write(&policy, text).unwrap();
+        std::fs::set_permissions(&policy, std::fs::Permissions::from_mode(mode)).unwrap();
+        let output =
+            portal.program().args(["serve", "--data-dir", "data", "--listen", "127.0.0.1:0"]).output().unwrap();
+        assert_has(&String::from_utf8_lossy(&output.stderr), cause);
+    }
+}
+
+#[tokio::test]
+async fn with_no_working_sandbox_no_job_starts_and_the_message_gives_the_fix() {
+    require_root();
+    let mounts = "mount --bind /dev/null \"$(command -v bwrap)\"".into();
+    let (portal, admin) = Portal::with_admin(Setup { mounts, ..Setup::default() }).await;
+    let (status, refusal) = portal.api("admin").post("/jobs", json!({ "command": "true" })).await;
+    assert_eq!(status, 422);
+    for text in [refusal.to_string(), admin.get("/").await.text(), portal.output()] {
+        assert_has(&text, "apt install bubblewrap");
+    }
+}

@@ -1,0 +1,137 @@
+//! The main job in Chromium, with the islands live.
+
+use serde_json::json;
+
+use crate::support::chromium::Chromium;
+use crate::support::{PASSWORD, Portal, Setup, Smtp, marker, sleepers, until};
+
+async fn set_up(browser: &Chromium, portal: &Portal) {
+    browser.open(&portal.setup_link()).await;
+    browser.islands_awake().await;
+    browser.fill(&[("name", "Test admin"), ("username", "admin"), ("email", "admin@example.org")]).await;
+    browser.fill(&[("password", "Password123456")]).await;
+    browser.sees("#password-rules .met", "12 characters").await;
+    browser.sees("#password-rules .unmet", "Hard to guess. This is").await;
+    browser.fill(&[("password", PASSWORD)]).await;
+    browser.sees("#password-rules .met:last-child", "Hard to guess").await;
+    browser.was_not_reloaded().await;
+    browser.click("Create the admin").await;
+    browser.sees("#hours .figures .left", "1,000.00").await;
+}
+
+async fn register_and_approve(browser: &Chromium, portal: &Portal, smtp: &Smtp) {
+    browser.page.delete_all_cookies().await.unwrap();
+    browser.open("/").await;
+    browser.click("Request an account").await;
+    browser.islands_awake().await;
+    browser.fill(&[("name", "Test student"), ("username", "student"), ("email", "student@example.org")]).await;
+    browser.fill(&[("affiliation", "Test lab"), ("purpose", "Training a small model"), ("password", PASSWORD)]).await;
+    browser.click("Register").await;
+    browser.sees("h1", "Check your mail").await;
+    browser.open(&smtp.mail("student@example.org", "Confirm").await.link(&portal.url)).await;
+    browser.click("Confirm my address").await;
+    browser.sees("h1", "Address confirmed").await;
+
+    browser.log_in("admin", PASSWORD).await;
+    browser.open("/admin").await;
+    browser.sees(".requests", "Training a small model").await;
+    browser.click("Approve").await;
+    browser.sees(".notice", "student is approved").await;
+    smtp.mail("student@example.org", "approved").await;
+
+    browser.log_in("student", PASSWORD).await;
+    browser.open("/account").await;
+    assert_eq!(browser.find("select").await.prop("value").await.unwrap().unwrap(), "Asia/Tokyo");
+    browser.click("Change password").await;
+    browser.fill(&[("current", PASSWORD), ("password", "Another-walnut-ferry-42")]).await;
+    browser.click("Change the password").await;
+    browser.sees(".notice", "Your password is changed").await;
+}
+
+#[tokio::test]
+async fn from_first_start_to_gpu_hours() {
+    let smtp = Smtp::start().await;
+    let portal = Portal::start(Setup::with_mail(&smtp)).await;
+    let browser = Chromium::start(&portal.url).await;
+    set_up(&browser, &portal).await;
+    register_and_approve(&browser, &portal, &smtp).await;
+    let (admin, sleep) = (portal.api("admin"), marker());
+
+    // The form follows what is typed.
+    browser.open("/jobs/new").await;
+    browser.islands_awake().await;
+    browser.fill(&[("gpus", "3")]).await;
+    browser.sees("#gpus-errors", "Ask for at most 2").await;
+    let command = format!(
+        "echo first; until [ -e /projects/starter/go ]; do sleep 0.1; done; echo '<b>second</b>'; sleep {sleep}"
+    );
+    browser.fill(&[("name", "live one"), ("gpus", "1"), ("time_limit", "90m"), ("command", &command)]).await;
+    browser.sees("#outcome", "#SBATCH --time=01:30:00").await;
+    browser.sees("#outcome", &sleep).await;
+    browser.sees("#outcome", "1.50 GPU-hours").await;
+    browser.was_not_reloaded().await;
+
+    // The job waits, starts and prints while its page stays open.
+    let blocker = admin.submit(json!({ "gpus": 2, "command": "sleep 600" })).await;
+    browser.click("Submit job").await;
+    browser.sees("#summary", "Waiting for GPUs").await;
+    browser.islands_awake().await;
+    admin.cancel(blocker).await;
+    browser.sees("#summary .badge", "Running").await;
+    browser.sees("#log", "first").await;
+    admin.run("touch /projects/starter/go").await;
+    browser.sees("#log", "first\n<b>second</b>").await;
+    browser.was_not_reloaded().await;
+
+    // So does the queue.
+    browser.open("/queue").await;
+    browser.islands_awake().await;
+    let waiter = admin.submit(json!({ "name": "in line", "gpus": 2, "command": "true" })).await;
+    browser.sees("#waiting", "in line").await;
+    admin.cancel(waiter).await;
+    browser.sees("#waiting", "No job is waiting").await;
+    browser.was_not_reloaded().await;
+    browser.open("/").await;
+    browser.sees("#hours .figures .held", "1.50").await;
+    browser.click("live one").await;
+    until("it sleeps", async || sleepers(&sleep).pop()).await;
+    browser.click("Cancel job").await;
+    browser.sees("#summary", "Cancelled by student").await;
+    assert_eq!(sleepers(&sleep), [0; 0]);
+
+    // A compiled program is uploaded, and what it writes is offered.
+    let program = crate::files::compiled(portal.folder.path());
+    browser.open("/jobs/new").await;
+    browser.islands_awake().await;
+    browser.click("My program").await;
+    browser.fill(&[("program", program.to_str().unwrap()), ("arguments", "'two words'")]).await;
+    browser.sees("#outcome", "/record' 'two words'").await;
+    browser.click("Submit job").await;
+    browser.sees("#summary .badge", "Completed").await;
+    browser.sees("#files", "arguments.txt").await;
+
+    // The hours show everywhere, and a job that they cannot cover is refused.
+    for page in ["/", "/projects/starter", "/usage"] {
+        browser.open(page).await;
+        browser.sees(".figures .held", "0.00").await;
+        let bar = browser.find(".chart rect").await.rectangle().await.unwrap();
+        assert!(bar.2 > 5.0 && bar.3 > 20.0, "{page} has no visible bar: {bar:?}");
+    }
+    portal
+        .logged_in("admin")
+        .await
+        .submit(
+            "/admin/projects/new",
+            "/new",
+            &[("name", "tiny"), ("title", "Tiny"), ("hours", "0.5"), ("lead", "student")],
+        )
+        .await
+        .ok();
+    browser.open("/jobs/new?project=tiny").await;
+    browser.click("Matrix benchmark").await;
+    browser.click("Submit job").await;
+    browser
+        .sees("#time_limit-errors", "needs 1.00 GPU-hours (1 × 1 h at price 1), but tiny has 0.50 GPU-hours left")
+        .await;
+    portal.admin_says(&["verify"]);
+}

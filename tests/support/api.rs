@@ -1,0 +1,76 @@
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Client, until};
+
+pub struct Api {
+    client: Client,
+    pub token: String,
+}
+
+impl Api {
+    pub fn new(base: &str, token: String) -> Self {
+        Self { client: Client::new(base), token }
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, &format!("/api/v1{path}")).bearer_auth(&self.token)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> (u16, Value) {
+        let response = request.send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        let (status, body) = self.send(self.request(Method::GET, path)).await;
+        assert_eq!(status, 200, "{path}: {body}");
+        body
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> (u16, Value) {
+        self.send(self.request(Method::POST, path).json(&body)).await
+    }
+
+    pub async fn submit(&self, job: Value) -> i64 {
+        let (status, body) = self.post("/jobs", job).await;
+        assert_eq!(status, 201, "{body}");
+        body["id"].as_i64().unwrap()
+    }
+
+    pub async fn cancel(&self, job: i64) {
+        assert_eq!(self.post(&format!("/jobs/{job}/cancel"), Value::Null).await.0, 200);
+    }
+
+    pub async fn job(&self, job: i64) -> Value {
+        self.get(&format!("/jobs/{job}")).await
+    }
+
+    pub async fn ended(&self, job: i64) -> Value {
+        until("the job ends", async || Some(self.job(job).await).filter(|job| !job["ended_at"].is_null())).await
+    }
+
+    pub async fn log(&self, job: i64) -> String {
+        self.get(&format!("/jobs/{job}/log")).await["text"].as_str().unwrap().into()
+    }
+
+    /// Submits a command that must go on running, and waits until it has printed `ready`.
+    pub async fn keep_running(&self, command: &str) -> i64 {
+        let job = self.submit(json!({ "command": command })).await;
+        until("the job is ready", async || self.log(job).await.contains("ready").then_some(job)).await
+    }
+
+    /// Runs a command that must succeed. Returns its job and its output.
+    pub async fn run(&self, command: &str) -> (i64, String) {
+        let job = self.submit(json!({ "command": command })).await;
+        let (ended, log) = (self.ended(job).await, self.log(job).await);
+        assert_eq!(ended["state"], "COMPLETED", "{ended}\n{log}");
+        (job, log)
+    }
+
+    /// Used, held and left, in GPU-seconds.
+    pub async fn balance(&self, project: &str) -> [i64; 3] {
+        let project = self.get(&format!("/projects/{project}")).await;
+        ["used", "held", "left"].map(|part| project["allocation"][part].as_i64().unwrap())
+    }
+}

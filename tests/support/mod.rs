@@ -1,0 +1,74 @@
+pub mod api;
+pub mod chromium;
+pub mod client;
+pub mod portal;
+pub mod smtp;
+
+use std::time::{Duration, Instant};
+
+pub use api::Api;
+pub use client::Client;
+pub use portal::{Portal, Setup};
+pub use smtp::Smtp;
+
+pub const PASSWORD: &str = "Velvet-otter-compass-7";
+
+/// Only a broken test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Asks until there is an answer.
+pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = ask().await {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A length for `sleep` that no other process has, by which a job's processes can be found.
+pub fn marker() -> String {
+    format!("600.{}", fastrand::u64(1 << 40..))
+}
+
+/// The ids of the processes on this machine that run `sleep MARKER`.
+pub fn sleepers(marker: &str) -> Vec<i32> {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let sleeps = |process: &std::fs::DirEntry| {
+        std::fs::read(process.path().join("cmdline")).is_ok_and(|line| line == format!("sleep\0{marker}\0").as_bytes())
+    };
+    processes.filter(sleeps).filter_map(|process| process.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// One line of `/proc/PID/status`, as words.
+pub fn status_of(pid: i32, name: &str) -> Vec<String> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+    line.split_whitespace().map(String::from).collect()
+}
+
+/// Ends a process that a test started, even if the test fails.
+pub struct Process(pub std::process::Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected “{part}” in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "did not expect “{part}” in:\n{text}");
+}

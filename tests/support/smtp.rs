@@ -1,0 +1,70 @@
+//! A real SMTP server on loopback, aiosmtpd, which files what it receives in a Maildir.
+
+use std::process::Command;
+
+use mail_parser::{MessageParser, PartType};
+use tempfile::TempDir;
+
+use super::{Process, free_port, until};
+
+pub struct Smtp {
+    pub port: u16,
+    server: Option<Process>,
+    folder: TempDir,
+}
+
+pub struct Mail {
+    pub to: String,
+    pub subject: String,
+    pub plain: String,
+    pub html: String,
+}
+
+impl Mail {
+    /// The path of the mail's link, which must be under `base`.
+    pub fn link(&self, base: &str) -> String {
+        let path = self.plain.lines().find_map(|line| line.trim().strip_prefix(base)).unwrap();
+        assert!(self.html.contains(&format!("href=\"{base}{path}\"")), "{}", self.html);
+        path.into()
+    }
+}
+
+impl Smtp {
+    /// Has a port, on which nothing listens yet.
+    pub fn down() -> Self {
+        Self { port: free_port(), server: None, folder: tempfile::tempdir().unwrap() }
+    }
+
+    pub async fn start() -> Self {
+        let mut smtp = Self::down();
+        smtp.come_up().await;
+        smtp
+    }
+
+    pub async fn come_up(&mut self) {
+        let address = format!("127.0.0.1:{}", self.port);
+        let mut command = Command::new("aiosmtpd");
+        command.args(["--nosetuid", "--listen", &address, "--class", "aiosmtpd.handlers.Mailbox"]);
+        self.server = Some(Process(command.arg(self.folder.path().join("maildir")).spawn().unwrap()));
+        until("the mail server listens", async || std::net::TcpStream::connect(&address).ok()).await;
+    }
+
+    pub fn all(&self) -> Vec<Mail> {
+        let read = |entry: std::fs::DirEntry| {
+            let raw = std::fs::read(entry.path()).unwrap();
+            let message = MessageParser::default().parse(&raw).unwrap();
+            let [_, plain, html] = &message.parts[..] else { panic!("a mail has a text part and an HTML part") };
+            let (PartType::Text(plain), PartType::Html(html)) = (&plain.body, &html.body) else {
+                panic!("wrong parts")
+            };
+            let to = message.header_raw("X-RcptTo").unwrap().trim().into();
+            Mail { to, subject: message.subject().unwrap().into(), plain: plain.to_string(), html: html.to_string() }
+        };
+        std::fs::read_dir(self.folder.path().join("maildir/new")).unwrap().flatten().map(read).collect()
+    }
+
+    pub async fn mail(&self, to: &str, subject: &str) -> Mail {
+        let wanted = |mail: &Mail| mail.to == to && mail.subject.contains(subject);
+        until(&format!("{to} gets “{subject}”"), async || self.all().into_iter().find(wanted)).await
+    }
+}
