@@ -10,7 +10,7 @@ CREATE TABLE users (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     username TEXT NOT NULL UNIQUE,
     name TEXT NOT NULL,
-    email TEXT NOT NULL COLLATE NOCASE,
+    email TEXT NOT NULL COLLATE nocase,
     email_confirmed INTEGER NOT NULL DEFAULT 0,
     affiliation TEXT NOT NULL,
     purpose TEXT NOT NULL,
@@ -30,8 +30,10 @@ CREATE TABLE users (
     in_inbox INTEGER GENERATED ALWAYS AS (status = 'pending' OR reset_asked_at IS NOT NULL)
 ) STRICT;
 
-CREATE UNIQUE INDEX users_by_email ON users (email) WHERE owns_email;
-CREATE INDEX users_in_inbox ON users (id) WHERE in_inbox;
+CREATE UNIQUE INDEX users_by_email ON users (email)
+WHERE owns_email;
+CREATE INDEX users_in_inbox ON users (id)
+WHERE in_inbox;
 
 CREATE TABLE sessions (
     id_hash BLOB PRIMARY KEY,

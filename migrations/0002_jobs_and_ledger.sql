@@ -58,8 +58,10 @@ CREATE TABLE jobs (
 
 CREATE INDEX jobs_by_user ON jobs (user_id);
 CREATE INDEX jobs_by_state ON jobs (state);
-CREATE INDEX jobs_active_by_user ON jobs (user_id) WHERE ended_at IS NULL;
-CREATE INDEX jobs_to_stop ON jobs (id) WHERE ended_at IS NULL AND stop IS NOT NULL;
+CREATE INDEX jobs_active_by_user ON jobs (user_id)
+WHERE ended_at IS NULL;
+CREATE INDEX jobs_to_stop ON jobs (id)
+WHERE ended_at IS NULL AND stop IS NOT NULL;
 
 CREATE TABLE job_scripts (
     job_id INTEGER PRIMARY KEY REFERENCES jobs,
@@ -105,23 +107,24 @@ CREATE TABLE ledger (
     granted_by INTEGER REFERENCES users
 ) STRICT;
 
-CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id) WHERE kind = 'charge';
+CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id)
+WHERE kind = 'charge';
 
 CREATE TRIGGER ledger_keeps_sums AFTER INSERT ON ledger BEGIN
-    UPDATE allocations
-    SET
-        granted = granted + iif(new.kind = 'grant', new.amount, 0),
-        held = held + iif(new.kind = 'hold', new.amount, 0) - iif(new.kind = 'release', new.amount, 0),
-        used = used + iif(new.kind = 'charge', new.amount, 0)
-    WHERE id = new.allocation_id;
+UPDATE allocations
+SET
+    granted = granted + iif(new.kind = 'grant', new.amount, 0),
+    held = held + iif(new.kind = 'hold', new.amount, 0) - iif(new.kind = 'release', new.amount, 0),
+    used = used + iif(new.kind = 'charge', new.amount, 0)
+WHERE id = new.allocation_id;
 END;
 
 CREATE TRIGGER ledger_is_never_changed BEFORE UPDATE ON ledger BEGIN
-    SELECT raise(ABORT, 'the ledger is append-only');
+SELECT raise(ABORT, 'the ledger is append-only');
 END;
 
 CREATE TRIGGER ledger_is_never_cut BEFORE DELETE ON ledger BEGIN
-    SELECT raise(ABORT, 'the ledger is append-only');
+SELECT raise(ABORT, 'the ledger is append-only');
 END;
 
 -- Ended attempts, summed by day and by month in the zone that the setting `totals_zone` names.

@@ -25,6 +25,13 @@ need() {
     } >&2 || die "cannot install these packages; install them, and run this again: ${missing[*]}"
 }
 
+# python_tools NAME PACKAGE...: installs packages from PyPI into $target/NAME.
+python_tools() {
+    python3 -c 'import ensurepip' 2>/dev/null || need ensurepip:python3-venv
+    [[ -x $target/$1/bin/pip ]] || python3 -m venv "$target/$1"
+    "$target/$1/bin/pip" install --quiet "${@:2}"
+}
+
 has_wasm_target() {
     [[ -d $(rustc --print target-libdir --target wasm32-unknown-unknown) ]]
 }
