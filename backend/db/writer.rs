@@ -15,6 +15,8 @@ const MAX_GROUP: usize = 128;
 
 type Request = oneshot::Sender<Result<Tx>>;
 type Verdict = oneshot::Sender<Result>;
+/// The connection comes back with a place for the verdict, or with none if its work is to be undone.
+type Return = oneshot::Sender<(Connection, Option<Verdict>)>;
 
 pub struct Writer {
     requests: mpsc::UnboundedSender<Request>,
@@ -24,7 +26,7 @@ pub struct Writer {
 /// The connection, on loan. Dropping it undoes what was done with it.
 pub struct Tx {
     /// Taken only when the loan ends.
-    loan: Option<(Connection, oneshot::Sender<(Connection, Option<Verdict>)>)>,
+    loan: Option<(Connection, Return)>,
 }
 
 impl Writer {
