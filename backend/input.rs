@@ -61,7 +61,9 @@ impl Check {
 
     pub fn email(&mut self, field: &str, text: &str) -> String {
         let address = text.trim();
-        if address.len() > 254 || address.contains(['"', ' ']) || address.parse::<lettre::Address>().is_err() {
+        if !address.is_ascii() {
+            self.fail(field, "Many mail servers refuse an address with accents or other scripts. Give one without.");
+        } else if address.len() > 254 || address.contains(['"', ' ']) || address.parse::<lettre::Address>().is_err() {
             self.fail(field, "This is not an e-mail address. Write it like name@example.org.");
         }
         address.into()

@@ -80,6 +80,13 @@ impl Throttle {
         }
     }
 
+    pub fn clear(&self, counters: &[Counter]) {
+        let mut all = self.lock();
+        for Counter(_, key) in counters {
+            all.by_key.remove(key);
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Counters> {
         self.counters.lock().unwrap_or_else(PoisonError::into_inner)
     }

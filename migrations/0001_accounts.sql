@@ -32,6 +32,7 @@ CREATE TABLE users (
 
 CREATE UNIQUE INDEX users_by_email ON users (email)
 WHERE owns_email;
+CREATE INDEX users_by_any_email ON users (email);
 CREATE INDEX users_in_inbox ON users (id)
 WHERE in_inbox;
 

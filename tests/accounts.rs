@@ -219,3 +219,22 @@ async fn mail_outlasts_an_outage_and_a_crash_and_keeps_text_as_text() {
     assert_eq!(smtp.all().len(), 3);
     assert_lacks(&admin.get("/admin").await.text(), "Mail is");
 }
+
+#[tokio::test]
+async fn a_mistyped_address_can_be_corrected_and_a_reset_lifts_the_throttle() {
+    let smtp = Smtp::start().await;
+    let (portal, admin) = Portal::with_admin(Setup::with_mail(&smtp)).await;
+    let user = portal.visitor();
+    user.register("slip", "slip@exmaple.org").await.ok();
+    let stray = smtp.mail("slip@exmaple.org", "Confirm").await.link(&portal.url);
+    user.log_in("slip@exmaple.org", PASSWORD).await.ok();
+    user.submit("/", "/confirm/again", &[("email", "slip@example.org")]).await.ok();
+    assert_eq!(user.get(&stray).await.status, 410);
+    user.submit(&smtp.mail("slip@example.org", "Confirm").await.link(&portal.url), "/confirm", &[]).await.ok();
+    admin.submit("/admin", "/approve", &[]).await.ok();
+
+    while user.log_in("slip", "Wrong-password-1").await.status != 429 {}
+    let link = portal.admin_says(&["reset-link", "slip"]).replace(&portal.url, "");
+    user.submit(&link, "/reset/new", &[("password", NEW_PASSWORD)]).await.ok();
+    portal.visitor().log_in("slip", NEW_PASSWORD).await.ok();
+}

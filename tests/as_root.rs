@@ -112,3 +112,9 @@ async fn with_no_working_sandbox_no_job_starts_and_the_message_gives_the_fix() {
         assert_has(&text, "apt install bubblewrap");
     }
 }
+
+#[tokio::test]
+async fn slips_do_no_lasting_harm() {
+    require_root();
+    crate::isolation::a_job_cannot_spoil_its_log_or_lock_its_owner_out(false).await;
+}

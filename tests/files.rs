@@ -96,7 +96,11 @@ async fn files_download_as_attachments_and_listings_and_logs_are_bounded() {
     assert!(whole.lines().eq((1..=300_000).map(|line| line.to_string())));
     assert_has(&admin.get("/live/jobs/1/log").await.html, "bytes are left out here");
 
-    let (job, _) = api.run("seq 3000 | xargs touch; touch $'\\xff'").await;
+    let (job, _) = api.run("echo latin > $'caf\\xe9'").await;
+    assert_eq!(api.get(&format!("/jobs/{job}/files")).await["files"][0]["path"], "caf�E9");
+    assert_eq!(admin.get(&format!("/jobs/{job}/files/caf�E9")).await.html, "latin\n");
+    let (job, _) = api.run("seq 3000 | xargs touch; echo crowded").await;
+    assert_eq!(admin.get(&format!("/jobs/{job}/output")).await.html, "crowded\n");
     let listing = api.get(&format!("/jobs/{job}/files")).await;
     assert_eq!((listing["files"].as_array().unwrap().len(), &listing["truncated"]), (1000, &json!(true)));
 }

@@ -95,3 +95,19 @@ async fn a_data_folder_inside_a_shared_folder_stays_hidden() {
         .await;
     assert_eq!(log, "read_only");
 }
+
+pub async fn a_job_cannot_spoil_its_log_or_lock_its_owner_out(ordinary: bool) {
+    let (portal, _) = Portal::with_admin(Setup { ordinary, ..Setup::default() }).await;
+    let api = portal.api("admin");
+    assert_eq!(
+        api.run("echo one; echo two > /dev/stderr; echo three | tee /dev/stdout").await.1,
+        "one\ntwo\nthree\nthree\n"
+    );
+    api.run("chmod -R a-w ~; chmod 0 ~/portal/jobs").await;
+    assert_eq!(api.run("chmod -R u+w ~; echo works").await.1, "works\n");
+}
+
+#[tokio::test]
+async fn slips_do_no_lasting_harm() {
+    a_job_cannot_spoil_its_log_or_lock_its_owner_out(true).await;
+}

@@ -184,3 +184,17 @@ async fn lists_are_paged_without_gaps() {
     assert!(ids.eq((1..=60).rev()) && second["next"].is_null());
     assert_has(&admin.get("/jobs?state=active").await.html, "href=\"?state=active&amp;after=11\"");
 }
+
+#[tokio::test]
+async fn a_program_gets_its_grace_period_though_its_shell_ends_at_once() {
+    let (portal, _) = Portal::with_admin(Setup::default()).await;
+    let api = portal.api("admin");
+    let job = api
+        .keep_running(
+            "setsid bash -c 'trap \"sleep 1; echo saved; exit\" TERM; echo ready; sleep 600 & wait'\necho never",
+        )
+        .await;
+    api.cancel(job).await;
+    api.ended(job).await;
+    assert_eq!(api.log(job).await, "ready\nsaved\n");
+}

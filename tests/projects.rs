@@ -14,7 +14,14 @@ async fn at_expiry_a_waiting_job_moves_to_the_renewal_or_is_cancelled_with_a_mai
         "cannot end before",
     );
     admin.submit("/projects/starter", "/allocations", &[("hours", "1")]).await.ok();
-    admin.submit("/projects/starter", "/top-up", &[("extra", "0,5")]).await.ok();
+    let page = admin.get("/projects/starter").await;
+    for status in [200, 422] {
+        assert_eq!(
+            admin.fill(&page, "/top-up", &[("extra", "0,5")], None).await.status,
+            status,
+            "a double click adds once"
+        );
+    }
     let api = portal.api("admin");
     assert_eq!(api.balance("starter").await, [0, 0, 3_601_800]);
     let running = api.submit(json!({ "gpus": 2, "command": "echo ready; sleep 600" })).await;

@@ -19,7 +19,8 @@ enum Role {
 use Role::{Admin, Member, Outsider, Unapproved, Visitor};
 
 /// Each route under the roles that it lets in. The job, the token and the project in a path are the member's.
-const ROUTES: [(&[Role], &str); 5] = [
+const ROUTES: [(&[Role], &str); 6] = [
+    (&[Unapproved, Outsider, Member, Admin], "POST /confirm/again"),
     (
         &[Visitor, Unapproved, Outsider, Member, Admin],
         "GET /, GET /healthz, GET /static/{version}/{name}, GET /setup, POST /setup, GET /register, POST /register,
@@ -36,7 +37,7 @@ const ROUTES: [(&[Role], &str); 5] = [
     ),
     (
         &[Member, Admin],
-        "GET /jobs/{job}, POST /jobs/{job}/cancel, GET /jobs/{job}/files/{*path}, GET /live/jobs/{job},
+        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/cancel, GET /jobs/{job}/files/{*path}, GET /live/jobs/{job},
          GET /live/jobs/{job}/log, GET /projects/{project}, GET /api/v1/projects/{project},
          GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel, GET /api/v1/jobs/{job}/log, GET /api/v1/jobs/{job}/files,
          GET /api/v1/jobs/{job}/files/{*path}",

@@ -88,13 +88,14 @@ pub async fn to_reset(app: &App, token: &str, now: i64) -> Result<User> {
 }
 
 /// A reset is how a stolen account is taken back, so it revokes the API tokens too.
-pub async fn reset_password(app: &App, token: &str, new: &str, now: i64) -> Result<User> {
+pub async fn reset_password(app: &App, token: &str, new: &str, from: IpAddr, now: i64) -> Result<User> {
     let user = to_reset(app, token, now).await?;
     let hash = app.passwords.accept(Check::default(), new, user.known_words()).await?;
     let mut tx = app.db.write().await?;
     links::spend(&mut tx, Purpose::Reset, token, now).await?;
     sqlx::query("DELETE FROM api_tokens WHERE user_id = ?").bind(user.id().0).execute(&mut *tx).await?;
     let user = store_password(app, &mut tx, &user, &hash, now).await?;
+    login::pardon(app, &user, from);
     tx.commit().await.map(|()| user)
 }
 

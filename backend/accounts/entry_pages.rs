@@ -60,6 +60,14 @@ pub async fn confirm(visit: Visit, posted: Posted) -> Reply {
     visit.go("/confirm/done")
 }
 
+pub async fn send_again(visit: Visit, posted: Posted) -> Reply {
+    let user = visit.logged_in()?;
+    match register::send_again(&visit.app, user, posted.text("email"), visit.client, visit.now).await {
+        Ok(()) => visit.done("/", "The link is on its way."),
+        Err(error) => visit.refuse(error, posted, |form| entry::standing(&user.account, form)),
+    }
+}
+
 pub async fn confirmed(visit: Visit) -> Reply {
     visit.page(entry::confirmed)
 }
@@ -109,7 +117,9 @@ pub async fn choose_form(visit: Visit, query: Query<Vec<(String, String)>>) -> R
 
 pub async fn choose(visit: Visit, posted: Posted) -> Reply {
     let username = change::to_reset(&visit.app, posted.text("token"), visit.now).await?.account.username;
-    match change::reset_password(&visit.app, posted.text("token"), posted.text("password"), visit.now).await {
+    match change::reset_password(&visit.app, posted.text("token"), posted.text("password"), visit.client, visit.now)
+        .await
+    {
         Ok(user) => {
             sessions::begin(&visit.session, &user, visit.now).await?;
             visit.done("/", "Your password is set.")

@@ -6,11 +6,12 @@ use std::net::IpAddr;
 
 use frontend::data::Status;
 
-use super::User;
 use super::links::{self, Purpose};
 use super::store::{self, NewUser, Profile};
+use super::{User, UserId};
 use crate::app::App;
 use crate::clock::{DAY, HOUR};
+use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::Check;
 use crate::mail::Letter;
@@ -39,14 +40,48 @@ pub async fn register(app: &App, profile: &Profile, password: &str, from: IpAddr
         now,
     )
     .await?;
-    app.throttle.count(&[app.throttle.counter(BY_ADDRESS, profile.email.to_lowercase())], now)?;
-    let token = &links::issue(&mut tx, Purpose::Confirm, Some(id), now, CONFIRM_WITHIN).await?;
-    let owner = store::owner_of_email(&mut tx, &profile.email).await?;
+    ask_confirmation(app, &mut tx, (id, &profile.username), &profile.email, now).await?;
+    tx.commit().await
+}
+
+async fn ask_confirmation(
+    app: &App,
+    db: &mut Connection,
+    (id, username): (UserId, &str),
+    email: &str,
+    now: i64,
+) -> Result {
+    app.throttle.count(&[app.throttle.counter(BY_ADDRESS, email.to_lowercase())], now)?;
+    let token = &links::issue(db, Purpose::Confirm, Some(id), now, CONFIRM_WITHIN).await?;
+    let owner = store::owner_of_email(db, email).await?;
     let letter = match &owner {
         Some(owner) => Letter::AlreadyRegistered { username: &owner.account.username },
-        None => Letter::Confirm { username: &profile.username, token },
+        None => Letter::Confirm { username, token },
     };
-    app.post.queue(&mut tx, &profile.email, letter, now).await?;
+    app.post.queue(db, email, letter, now).await
+}
+
+/// For a mail that was lost, or an address that was mistyped. Earlier links stop working.
+pub async fn send_again(app: &App, user: &User, email: &str, from: IpAddr, now: i64) -> Result {
+    app.throttle.count(&[app.throttle.counter(BY_CLIENT, client(from))], now)?;
+    let mut check = Check::default();
+    let email = check.email("email", email);
+    let mut tx = app.db.write().await?;
+    let update = sqlx::query("UPDATE users SET email = ?, created_at = ? WHERE id = ? AND status = 'unconfirmed'");
+    if update.bind(&email).bind(now).bind(user.id().0).execute(&mut *tx).await?.rows_affected() == 0 {
+        check.fail("", "Your address needs no confirming.");
+    }
+    check.finish()?;
+    links::revoke(&mut tx, Purpose::Confirm, user.id()).await?;
+    ask_confirmation(app, &mut tx, (user.id(), &user.account.username), &email, now).await?;
+    tx.commit().await
+}
+
+/// If mail has been turned off, those who were still to confirm go to the admins like any new registration.
+pub async fn skip_confirmations(app: &App) -> Result {
+    let mut tx = app.db.write().await?;
+    let update = sqlx::query("UPDATE users SET status = 'pending' WHERE status = 'unconfirmed' AND NOT ?");
+    update.bind(app.post.on).execute(&mut *tx).await?;
     tx.commit().await
 }
 

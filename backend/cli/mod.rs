@@ -34,6 +34,8 @@ enum Command {
     Helper,
     #[command(hide = true)]
     Supervise,
+    #[command(hide = true)]
+    Init { script: PathBuf },
 }
 
 pub fn run() -> Result<ExitCode> {
@@ -46,6 +48,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Kernel(kernel) => kernel.run()?,
         Command::Helper => host::serve_helper()?,
         Command::Supervise => embedded::supervise()?,
+        Command::Init { script } => return Ok(embedded::init(&script)?),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
 //! Starts the portal. What needs root, or a process with one thread, comes first.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::admin;
 use crate::accounts::password::Passwords;
-use crate::accounts::setup;
+use crate::accounts::{register, setup};
 use crate::app::{App, Services};
 use crate::config::Config;
 use crate::db::{Db, settings};
@@ -31,11 +31,16 @@ pub struct Options {
     /// Where everything is kept [default: /var/lib/gpuport for root, else ~/.local/share/gpuport; the demo adds -demo]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
     listen: SocketAddr,
     /// A site file, or the name of a built-in one [default: this machine as it is found]
     #[arg(long, value_name = "NAME|FILE")]
     site: Option<String>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or("give a host and a port, such as 127.0.0.1:8080")
 }
 
 struct Prepared {
@@ -105,6 +110,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         machine,
         host,
     });
+    register::skip_confirmations(&app).await?;
     let greeting = match demo {
         Some(size) => demo::prepare(&app, size, clock::now()).await?,
         None => setup::offer(&app, clock::now()).await?.map_or_else(String::new, |link| {

@@ -22,7 +22,7 @@ use super::log::PIECE_BYTES;
 use super::{JobFiles, upload};
 use crate::accounts::Actor;
 use crate::app::App;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::jobs;
 use crate::web::{Caller, Member, Reply, live};
 
@@ -33,8 +33,7 @@ async fn files(app: &App, actor: &Actor, job: JobId) -> Result<JobFiles> {
 }
 
 /// Always as an attachment of no type: a user's file must never render on the portal's origin.
-async fn attachment(app: &App, actor: &Actor, job: JobId, path: &str) -> Reply {
-    let file = files(app, actor, job).await?.open(path).await?;
+fn attachment(file: std::fs::File, path: &str) -> Reply {
     let (length, name) = (file.metadata()?.len(), path.rsplit('/').next().unwrap_or_default());
     let plain: String =
         name.chars().map(|c| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' }).collect();
@@ -50,7 +49,12 @@ async fn attachment(app: &App, actor: &Actor, job: JobId, path: &str) -> Reply {
 }
 
 pub async fn download(visit: Member, Path((job, path)): Path<(JobId, String)>) -> Reply {
-    attachment(&visit.app, &visit.actor, job, &path).await
+    attachment(files(&visit.app, &visit.actor, job).await?.open(&path).await?, &path)
+}
+
+pub async fn download_log(visit: Member, Path(job): Path<JobId>) -> Reply {
+    let log = files(&visit.app, &visit.actor, job).await?.open_log().await?;
+    attachment(log.ok_or(Error::NotFound("file"))?, &format!("slurm-{job}.out"))
 }
 
 #[derive(Deserialize)]
@@ -74,7 +78,7 @@ pub async fn live_log(visit: Member, Path(job): Path<JobId>, Query(from): Query<
             let end = files.log(None).await?;
             if end.offset > piece.next_offset + 8 * PIECE_BYTES {
                 let text = format!(
-                    "\n[{} bytes are left out here. Files has the whole log.]\n{}",
+                    "\n[{} bytes are left out here. Download the log to read all.]\n{}",
                     end.offset - offset,
                     end.text
                 );
@@ -99,7 +103,7 @@ pub async fn api_list(call: Caller, Path(job): Path<JobId>) -> Result<Json<Listi
 }
 
 pub async fn api_download(call: Caller, Path((job, path)): Path<(JobId, String)>) -> Reply {
-    attachment(&call.app, &call.actor, job, &path).await
+    attachment(files(&call.app, &call.actor, job).await?.open(&path).await?, &path)
 }
 
 pub async fn api_upload(call: Caller, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Reply {

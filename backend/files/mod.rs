@@ -66,12 +66,13 @@ impl JobFiles {
         file.ok_or(Error::NotFound("file"))
     }
 
+    pub async fn open_log(&self) -> Result<Option<File>> {
+        if self.started { if_there(self.app.host.read(&self.owner, &jobs::log_path(self.job)).await) } else { Ok(None) }
+    }
+
     /// The output from the byte `offset` on or, without one, its end.
     pub async fn log(&self, offset: Option<u64>) -> Result<LogPiece> {
-        let file = match self.started {
-            true => if_there(self.app.host.read(&self.owner, &jobs::log_path(self.job)).await)?,
-            false => None,
-        };
+        let file = self.open_log().await?;
         let (ended, at) = (self.ended, offset.unwrap_or(0));
         let Some(file) = file else {
             return Ok(LogPiece { offset: at, next_offset: at, text: String::new(), complete: ended });

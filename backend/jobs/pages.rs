@@ -31,7 +31,7 @@ pub async fn home(visit: Visit) -> Reply {
         return visit.page(|| entry::welcome(set_up));
     };
     if user.approved().is_err() {
-        return visit.page(|| entry::standing(&user.account));
+        return visit.page(|| entry::standing(&user.account, Default::default()));
     }
     let (name, visit) = (user.account.name.clone(), Member::new(visit)?);
     let home = load_home(&visit).await?;

@@ -17,6 +17,9 @@ use crate::db::{Columns, Connection};
 use crate::error::{Error, Result};
 use crate::input::Check;
 
+/// A renewal can only follow it, so a slip in the year must not get through.
+const LONGEST: i64 = 5 * 366 * clock::DAY;
+
 /// Reads the columns of `allocations`, with its id as `allocation_id`.
 pub(super) fn from_row(row: &SqliteRow) -> sqlx::Result<Allocation> {
     let amount = |column| row.try_get(column).map(GpuSeconds);
@@ -52,6 +55,9 @@ pub(super) fn terms(check: &mut Check, hours: &str, until: &str, start: i64, zon
     if end.is_some_and(|end| end <= start) {
         check.fail("until", format!("It begins on {}, and cannot end before then.", clock::day_of(start, zone)));
     }
+    if end.is_some_and(|end| end - start > LONGEST) {
+        check.fail("until", "An allocation lasts at most five years. Check the year.");
+    }
     (amount, start..end.unwrap_or(start))
 }
 
@@ -69,7 +75,8 @@ pub async fn grant(app: &App, actor: &Actor, project: &str, hours: &str, until: 
     tx.commit().await
 }
 
-pub async fn top_up(app: &App, actor: &Actor, project: &str, hours: &str, now: i64) -> Result {
+/// `seen` is the granted amount that the admin was looking at, so that a double click adds the hours once.
+pub async fn top_up(app: &App, actor: &Actor, project: &str, hours: &str, seen: &str, now: i64) -> Result {
     actor.require_admin()?;
     let mut check = Check::default();
     let amount = check.hours("extra", hours);
@@ -78,6 +85,13 @@ pub async fn top_up(app: &App, actor: &Actor, project: &str, hours: &str, now: i
     let project = manage::existing(&mut tx, project).await?;
     let allocation = in_force(&mut tx, project, now).await?;
     let allocation = allocation.ok_or_else(|| Error::invalid("", "No allocation is in force. Grant a new one."))?;
+    if seen != allocation.granted.0.to_string() {
+        let granted = allocation.granted.in_hours();
+        return Err(Error::invalid(
+            "extra",
+            format!("Hours were added just now, which makes {granted}. Send this again to add more."),
+        ));
+    }
     ledger::append(&mut tx, AllocationId(allocation.id), Entry::Grant { by: actor.id }, amount, now).await?;
     tx.commit().await
 }

@@ -78,7 +78,9 @@ pub async fn grant(visit: Member, Path(name): Path<String>, posted: Posted) -> R
 }
 
 pub async fn top_up(visit: Member, Path(name): Path<String>, posted: Posted) -> Reply {
-    let outcome = allocations::top_up(&visit.app, &visit.actor, &name, posted.text("extra"), visit.now).await;
+    let outcome =
+        allocations::top_up(&visit.app, &visit.actor, &name, posted.text("extra"), posted.text("granted"), visit.now)
+            .await;
     changed(&visit, &name, outcome, posted, "The GPU-hours are added.").await
 }
 

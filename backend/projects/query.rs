@@ -15,14 +15,14 @@ use crate::input::short_name;
 use crate::usage;
 
 const PAGE: u32 = 50;
-/// How far back the pace of use is taken.
+/// How far back the pace of use is taken, if the project is that old.
 const PACE_DAYS: i64 = 30;
 
 /// Ends after a `WHERE` that admits what the actor may see.
 fn select(app: &App, actor: &Actor, only_own: bool, now: i64) -> QueryBuilder<Sqlite> {
     let since = clock::day_of(now - PACE_DAYS * DAY, app.machine.site.zone()).to_string();
     let mut sql = QueryBuilder::new(
-        "SELECT p.id, p.name, p.title, m.role, a.id AS allocation_id, a.starts_at, a.ends_at, a.granted, a.held, a.used,
+        "SELECT p.id, p.name, p.title, p.created_at, m.role, a.id AS allocation_id, a.starts_at, a.ends_at, a.granted, a.held, a.used,
             (SELECT sum(charged) FROM usage_totals WHERE project_id = p.id AND period = 'day' AND first_day > ",
     );
     sql.push_bind(since).push(") AS recent FROM projects p ");
@@ -38,8 +38,9 @@ async fn fetch(db: &Db, mut sql: QueryBuilder<Sqlite>, now: i64) -> Result<Vec<P
         let allocation =
             row.try_get::<Option<i64>, _>("allocation_id")?.map(|_| allocations::from_row(&row)).transpose()?;
         let recent = row.try_get::<Option<i64>, _>("recent")?.filter(|charged| *charged > 0);
+        let over = (now - row.try_get::<i64, _>("created_at")?).clamp(DAY, PACE_DAYS * DAY);
         let runs_out_at = allocation.as_ref().zip(recent).and_then(|(allocation, recent)| {
-            let lasts = allocation.left.0 as f64 / recent as f64 * (PACE_DAYS * DAY) as f64;
+            let lasts = allocation.left.0 as f64 / recent as f64 * over as f64;
             (lasts < (allocation.ends_at.timestamp() - now) as f64).then(|| clock::time(now + lasts.max(0.0) as i64))
         });
         let (id, name, title) = (row.try_get("id")?, row.try_get("name")?, row.try_get("title")?);

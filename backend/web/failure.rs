@@ -66,8 +66,12 @@ pub(super) async fn take(response: Response) -> Result<(StatusCode, HeaderMap, F
         Some(failure) => failure,
         None => {
             let text = axum::body::to_bytes(body, 4096).await.unwrap_or_default();
-            let message =
-                if text.is_empty() { title(parts.status).into() } else { String::from_utf8_lossy(&text).into() };
+            let text = String::from_utf8_lossy(&text)
+                .replace("Failed to deserialize query string", "The address has a wrong value");
+            if text.starts_with("Invalid URL") {
+                return Box::pin(take(Error::NotFound("page").into_response())).await;
+            }
+            let message = if text.is_empty() { title(parts.status).into() } else { text };
             Failure { message, problems: Vec::new() }
         }
     };

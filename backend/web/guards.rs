@@ -62,9 +62,12 @@ pub(super) async fn around_pages(State(app): State<App>, request: Request, next:
         Err(response) => return Ok(response),
     };
     match (status, &visit.user) {
+        (StatusCode::UNAUTHORIZED, _) if target.is_none() => {
+            visit.done("/login", "Your login had ended, so that was not sent. Log in, and go back to it.")
+        }
         (StatusCode::UNAUTHORIZED, _) => {
             let query = serde_urlencoded::to_string(target.map(|target| [("next", target)])).unwrap_or_default();
-            visit.go(format!("/login?{query}").trim_end_matches('?'))
+            visit.go(&format!("/login?{query}"))
         }
         (StatusCode::FORBIDDEN, Some(user)) if user.password_temporary => visit.go("/account/password"),
         (StatusCode::FORBIDDEN, Some(user)) if user.approved().is_err() && target.is_some() => visit.go("/"),

@@ -21,7 +21,7 @@ pub struct Project {
     pub role: Option<Role>,
     /// The one in force.
     pub allocation: Option<Allocation>,
-    /// When the allocation would run out at the pace of the last 30 days, if that is before it ends.
+    /// When the allocation would run out at the pace of up to 30 days back, if that is before it ends.
     pub runs_out_at: Option<Time>,
 }
 

@@ -23,7 +23,7 @@ pub(super) fn supply(cluster: &Cluster) -> AnyView {
             <li>
                 <div><strong>{gpu.name.clone()}</strong><span class="minor">{describe(gpu)}</span></div>
                 <span class="number">{format!("{} of {} free", gpu.free, gpu.total)}</span>
-                {meter(&[("free", gpu.free as f64)], gpu.total as f64)}
+                {meter(&[("used", (gpu.total - gpu.free) as f64)], gpu.total as f64)}
             </li>
         }
     });

@@ -79,8 +79,8 @@ fn message(title: &'static str, text: String) -> Page {
 
 pub fn registered(mail_on: bool) -> Page {
     if mail_on {
-        let text =
-            "We sent you a link that confirms your address. Once you have followed it, an admin reviews your request.";
+        let text = "We sent you a link that confirms your address. Once you have followed it, an admin reviews your request. \
+            If no mail comes, log in to correct the address.";
         message("Check your mail", text.into())
     } else {
         let text = "An admin will review your request. This portal sends no mail, so log in later to see the decision.";
@@ -104,12 +104,20 @@ pub fn confirmed() -> Page {
 }
 
 /// What someone sees who has logged in, but is not approved.
-pub fn standing(account: &Account) -> Page {
+pub fn standing(account: &Account, form: Form) -> Page {
     match (account.status, &account.rejection) {
-        (Status::Unconfirmed, _) => message(
-            "Confirm your address",
-            format!("Follow the link that we sent to {}. It works for two days.", account.email),
-        ),
+        (Status::Unconfirmed, _) => {
+            let sent = format!("Follow the link that we sent to {}. It works for two days.", account.email);
+            let field =
+                form.field("email", "No mail? Check the address").default(&account.email).input("email", "email");
+            let body = view! {
+                <Panel title="Confirm your address">
+                    <p>{sent}</p>
+                    <PostForm action="/confirm/again" class="stack">{form.general_problems()}{field}{submit("Send it again")}</PostForm>
+                </Panel>
+            };
+            Page::new("Confirm your address", body)
+        }
         (Status::Rejected, Some(reason)) => {
             message("Request declined", format!("An admin declined your request: {reason}"))
         }

@@ -32,6 +32,7 @@ pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
 fn mail(health: MailHealth) -> Option<AnyView> {
     match health {
         MailHealth::Working => None,
+        MailHealth::Off if frame().demo => Some(notice(Tone::Warning, "Mail is off in the demo.")),
         MailHealth::Off => Some(notice(
             Tone::Warning,
             "Mail is off. Addresses are not confirmed, nobody is told of your decisions, and password resets come to this \
@@ -40,7 +41,7 @@ fn mail(health: MailHealth) -> Option<AnyView> {
         MailHealth::Failing { waiting, error } => Some(notice(
             Tone::Bad,
             format!(
-                "Mail is not getting through, and will be tried again ({}). The last error: {error}",
+                "Mail is not getting through, and will be tried again ({}). The last error was {error}",
                 counted(waiting, "message")
             ),
         )),

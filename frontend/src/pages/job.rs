@@ -106,7 +106,8 @@ pub fn parts(JobProgress { job, files: listing }: JobProgress) -> AnyView {
 pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, log: LogPiece) -> Page {
     let id = job.id;
     let cut =
-        (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Files has all of it."</p> });
+        (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Download it to read all."</p> });
+    let whole = (log.next_offset > 0).then(|| link(format!("/jobs/{id}/output"), "Download"));
     let live = job.state.is_active().then(|| {
         view! { <LiveParts url=format!("/live/jobs/{id}") /><LogTail url=format!("/live/jobs/{id}/log") offset=log.next_offset /> }
     });
@@ -116,7 +117,7 @@ pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, lo
         {summary(&job)}
         <div class="split">
             <div class="stack">
-                <Card title="Log">{cut}<pre id="log" class="log" role="log" aria-label="Log" tabindex="0">{text}</pre></Card>
+                <Card title="Log" aside=whole>{cut}<pre id="log" class="log" role="log" aria-label="Log" tabindex="0">{text}</pre></Card>
                 <Card title="Script"><pre class="script" tabindex="0">{script}</pre></Card>
             </div>
             <div class="stack">{details(&job)}{files(&job, listing)}</div>

@@ -26,7 +26,12 @@ fn members(project: &str, members: Paged<Member>, form: &Form) -> AnyView {
         let mut cells = vec![two_lines(member.name, member.username.clone()), role_name(member.role).into_any()];
         let action = format!("/projects/{project}/members/remove");
         cells.extend(is_admin().then(|| {
-            view! { <PostForm action=action>{hidden("username", member.username)}<button>"Remove"</button></PostForm> }.into_any()
+            view! {
+                <details>
+                    <summary>"Remove…"</summary>
+                    <PostForm action=action>{hidden("username", member.username)}<button class="danger">"Remove, and cancel their jobs"</button></PostForm>
+                </details>
+            }.into_any()
         }));
         cells
     };
@@ -55,10 +60,11 @@ fn allocations(project: &Project, allocations: &[Allocation], form: &Form) -> An
     });
     let list = table(&[Column::Text("Period"), Column::Number("Granted"), Column::Number("Used")], rows);
     let (name, now) = (&project.name, frame().now);
-    let top_up = project.allocation.as_ref().map(|_| {
+    let top_up = project.allocation.as_ref().map(|current| {
+        let seen = hidden("granted", current.granted.0.to_string());
         let (action, field) =
             (format!("/projects/{name}/top-up"), form.field("extra", "Add GPU-hours to the current one").text());
-        view! { <PostForm action=action class="inline">{field}<button>"Add hours"</button></PostForm> }
+        view! { <PostForm action=action class="inline">{seen}{field}<button>"Add hours"</button></PostForm> }
     });
     let start = allocations.first().map_or(now, |last| last.ends_at.max(now));
     let fields = [

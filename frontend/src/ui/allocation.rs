@@ -37,14 +37,14 @@ pub fn balance(project: &Project) -> AnyView {
     let (granted, end) = (allocation.granted.in_hours(), last_day(allocation.ends_at));
     let outlook = match project.runs_out_at {
         _ if allocation.left.0 <= 0 => " Nothing is left for new jobs.".into(),
-        Some(at) => format!(" At the pace of the last 30 days, they last until {}.", date(at)),
+        Some(at) => format!(" At the recent pace, they last until {}.", date(at)),
         None => String::new(),
     };
     view! {
         <dl class="figures">
+            {figure("left", "Left", allocation.left)}
             {figure("used", "Used", allocation.used)}
             {figure("held", "Held", allocation.held)}
-            {figure("left", "Left", allocation.left)}
         </dl>
         {spending(allocation)}
         <p class="minor">{format!("Of {granted} GPU-hours, valid until {end}.{outlook}")}</p>

@@ -17,7 +17,7 @@ fn series(usage: &Usage) -> Vec<Series> {
     let (named, rest) = usage.groups.split_at(named);
     let together =
         (0..usage.periods.len()).map(|period| rest.iter().map(|group| group.charged_by_period[period]).sum());
-    let rest = (!rest.is_empty()).then(|| (format!("{} others", rest.len()), together.collect()));
+    let rest = (!rest.is_empty()).then(|| (format!("{} more", rest.len()), together.collect()));
     named.iter().map(|group| (group.name.clone(), group.charged_by_period.clone())).chain(rest).collect()
 }
 
@@ -73,7 +73,7 @@ pub fn chart(usage: &Usage) -> AnyView {
         view! { <g>{leptos::svg::title().child(tip)}{parts}</g> }
     });
     // Counted back from today, and sparse enough for a phone.
-    let labels = (0..count).rev().step_by(count.div_ceil(if usage.range == Range::Year { 6 } else { 5 })).map(|index| {
+    let labels = (0..count).rev().step_by(count.div_ceil(if usage.range == Range::Year { 6 } else { 4 })).map(|index| {
         view! { <text class="period" x=x(index as f64 + 0.5) y="200">{usage.periods[index].format(short).to_string()}</text> }
     });
     let legend = series.iter().enumerate().map(|(colour, (name, _))| {

@@ -87,7 +87,7 @@ impl Field<'_> {
         let control = view! {
             <input type=kind name=self.name id=self.id.clone() value=value required=self.required
                 autocomplete=autocomplete autocapitalize=exact spellcheck="false"
-                aria-invalid=self.invalid() aria-describedby=self.described_by() />
+                autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by() />
         };
         self.around(control.into_any())
     }
@@ -98,7 +98,7 @@ impl Field<'_> {
         let control = view! {
             <textarea name=self.name id=self.id.clone() rows=rows class=class required=self.required
                 spellcheck=(class == "code").then_some("false") autocapitalize=(class == "code").then_some("off")
-                aria-invalid=self.invalid() aria-describedby=self.described_by() inner_html=content></textarea>
+                autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by() inner_html=content></textarea>
         };
         self.around(control.into_any())
     }
@@ -112,7 +112,7 @@ impl Field<'_> {
             view! { <option value=value selected=selected>{label.into()}</option> }
         });
         let control = view! {
-            <select name=self.name id=self.id.clone() aria-invalid=self.invalid() aria-describedby=self.described_by()>
+            <select name=self.name id=self.id.clone() autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by()>
                 {options.collect_view()}
             </select>
         };
@@ -153,6 +153,11 @@ impl Field<'_> {
 
     fn invalid(&self) -> Option<&'static str> {
         self.form.problems.iter().any(|problem| problem.field == self.name).then_some("true")
+    }
+
+    /// A refused form opens at its first fault, which on a phone may be far down.
+    fn is_first_fault(&self) -> bool {
+        self.form.problems.first().is_some_and(|problem| problem.field == self.name)
     }
 
     fn described_by(&self) -> String {

@@ -89,5 +89,5 @@ pub fn job_table(jobs: &[Job], show: Show) -> AnyView {
             last,
         ]
     };
-    table(&columns, jobs.iter().map(row))
+    view! { <div class="jobs">{table(&columns, jobs.iter().map(row))}</div> }.into_any()
 }

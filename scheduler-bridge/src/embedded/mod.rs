@@ -1,6 +1,7 @@
 //! The embedded executor: a queue in memory, and for each running job a supervisor process and a sandbox.
 
 mod hardware;
+mod init;
 mod probe;
 mod queue;
 mod run;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use hardware::{Device, HardwareError, Machine, detect};
+pub use init::init;
 use queue::{Queue, Wait};
 pub(crate) use spool::{Launch, Orders, Spool};
 pub use supervisor::supervise;

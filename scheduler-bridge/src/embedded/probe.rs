@@ -45,8 +45,7 @@ impl Embedded {
             account: "probe".into(),
             owner: owner.clone(),
             needs,
-            script: "#!/bin/bash\ntest -x /gpuport/bin/gpuport || { echo 'the data folder is mounted noexec'; false; }"
-                .into(),
+            script: "#!/bin/bash".into(),
             folder: ".".into(),
             log: LOG.into(),
         };

@@ -64,7 +64,7 @@ pub(super) fn start(orders: &Orders, status: &OwnedFd) -> io::Result<std::proces
     umask(Mode::from_raw_mode(if identity.gid == identity.uid { 0o007 } else { 0o027 }));
     let (home, log) = identity
         .in_home(|home| {
-            home.create_dir_all(&launch.ticket.folder)?;
+            host::make_folder(&home, Path::new(&launch.ticket.folder))?;
             let mut options = OpenOptions::new();
             let log = host::open_regular(&home, &launch.ticket.log, options.append(true).create(true).mode(0o600))?;
             Ok((home, File::from(log)))
@@ -73,7 +73,7 @@ pub(super) fn start(orders: &Orders, status: &OwnedFd) -> io::Result<std::proces
     log.set_len(0)?;
 
     let mut plan = Plan::default();
-    plan.add(&[&"--unshare-all", &"--unshare-user", &"--die-with-parent", &"--new-session"]);
+    plan.add(&[&"--unshare-all", &"--unshare-user", &"--die-with-parent", &"--new-session", &"--as-pid-1"]);
     plan.add(&[&"--hostname", &launch.placement.node, &"--json-status-fd", &status.as_raw_fd().to_string()]);
     add_devices_and_scratch(&mut plan, launch);
     add_system(&mut plan, orders)?;
@@ -94,7 +94,11 @@ pub(super) fn start(orders: &Orders, status: &OwnedFd) -> io::Result<std::proces
         arguments.extend(argument.iter().chain(&[0]));
     }
     let mut command = Command::new("bwrap");
-    command.args(["--args", &plan.pass(&arguments)?, SCRIPT]).env_clear().env("PATH", SYSTEM_PATH).current_dir("/");
+    command
+        .args(["--args", &plan.pass(&arguments)?, &format!("{PROGRAM_FOLDER}/gpuport"), "init", SCRIPT])
+        .env_clear()
+        .env("PATH", SYSTEM_PATH)
+        .current_dir("/");
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     become_owner(&mut command, identity);
     command.spawn().map_err(|cause| io::Error::other(format!("cannot run bwrap: {cause}")))

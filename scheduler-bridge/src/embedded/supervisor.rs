@@ -10,8 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process_group, pidfd_open, pidfd_send_signal,
-    set_child_subreaper, wait,
+    Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_open, pidfd_send_signal, set_child_subreaper, wait,
 };
 use serde::Deserialize;
 
@@ -72,14 +71,14 @@ fn run(orders: &Orders, record: &File) -> io::Result<Outcome> {
         .map_while(Result::ok)
         .map(|line| serde_json::from_str::<Status>(&line).unwrap_or_default());
     let init = reports.next().and_then(|status| Pid::from_raw(status.child_pid?));
-    let init_handle = init.and_then(|init| pidfd_open(init, PidfdFlags::empty()).ok());
+    let init = init.and_then(|init| pidfd_open(init, PidfdFlags::empty()).ok());
 
     let limit = Duration::from_secs(orders.launch.ticket.needs.time_limit.seconds().unsigned_abs());
-    let stopped = watch(&bubblewrap, init, record, began + limit);
+    let stopped = watch(&bubblewrap, init.as_ref(), record, began + limit);
 
     // When its first process dies, the kernel kills every other process in the sandbox.
     // That first process is reaped last, so once we have no child left, the cards are free.
-    if let Some(handle) = init_handle {
+    if let Some(handle) = init {
         let _ = pidfd_send_signal(handle, Signal::KILL);
     }
     let _ = bubblewrap.kill();
@@ -102,7 +101,12 @@ fn run(orders: &Orders, record: &File) -> io::Result<Outcome> {
 }
 
 /// Waits until the script ends or must be killed. Returns why it was stopped, if it was.
-fn watch(bubblewrap: &Child, init: Option<Pid>, record: &File, mut deadline: Instant) -> io::Result<Option<JobState>> {
+fn watch(
+    bubblewrap: &Child,
+    init: Option<&OwnedFd>,
+    record: &File,
+    mut deadline: Instant,
+) -> io::Result<Option<JobState>> {
     let (exit, control) = (pidfd_open(Pid::from_child(bubblewrap), PidfdFlags::empty())?, io::stdin());
     let mut stopped = None;
     loop {
@@ -121,8 +125,7 @@ fn watch(bubblewrap: &Child, init: Option<Pid>, record: &File, mut deadline: Ins
         if cancelled || overdue {
             stopped = Some(if cancelled { JobState::Cancelled } else { JobState::Timeout });
             deadline = Instant::now() + GRACE;
-            // The sandbox's first process leads the group that the script starts in.
-            let _ = init.map(|init| kill_process_group(init, Signal::TERM));
+            let _ = init.map(|init| pidfd_send_signal(init, Signal::TERM));
         }
         // A full disk must not stop the job's limits from being enforced.
         let _ = record.set_modified(SystemTime::now());

@@ -15,8 +15,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-pub(crate) use files::open_regular;
 pub use files::{Entry, Listing};
+pub(crate) use files::{make_folder, open_regular};
 pub use helper::serve as serve_helper;
 pub(crate) use identity::Identity;
 pub use identity::Owner;

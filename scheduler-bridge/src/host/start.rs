@@ -106,10 +106,14 @@ impl DataDir {
         let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let mut helper = this_program("helper").current_dir(&self.path).stdin(theirs).stdout(Stdio::null()).spawn()?;
         self.give_up_root(server)?;
-        std::thread::spawn(move || {
+        std::thread::spawn(move || match helper.wait() {
+            // We closed its socket, on our own way out.
+            Ok(status) if status.success() => {}
             // Without root, no new helper can be started. All state is on disk, and jobs carry on.
-            tracing::error!("the root helper ended ({:?}); start gpuport again", helper.wait());
-            std::process::exit(1)
+            other => {
+                tracing::error!("the root helper ended ({other:?}); start gpuport again");
+                std::process::exit(1)
+            }
         });
         Ok(Host(Arc::new(Channel::Helper(ours))))
     }
