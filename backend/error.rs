@@ -1,6 +1,6 @@
 //! Why an operation did not happen. Users get a sentence; an internal cause goes only to the log.
 
-use scheduler_bridge::request::Problem;
+use scheduler_bridge::problem::Problem;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 

@@ -1,7 +1,7 @@
 //! Checks what people typed, and gathers every problem so that all are reported at once.
 
 use chrono::NaiveDate;
-use scheduler_bridge::request::Problem;
+use scheduler_bridge::problem::Problem;
 use scheduler_bridge::units::GpuSeconds;
 
 use crate::error::{Error, Result};
@@ -75,6 +75,17 @@ impl Check {
         text.parse()
             .inspect_err(|_| self.fail(field, format!("“{text}” is not a whole number from 0 to 4 billion.")))
             .ok()
+    }
+
+    /// A positive number such as `24`, `0,5`, `1e18` or `10^18`, or nothing if the field is empty.
+    pub fn amount(&mut self, field: &str, text: &str) -> Option<f64> {
+        let text: String = text.to_lowercase().trim_end_matches("gb").split_whitespace().collect();
+        let powers = text.replace(',', ".").replace("x10^", "e").replace("*10^", "e").replace("10^", "1e");
+        let amount = powers.parse::<f64>().ok().filter(|amount| *amount > 0.0 && amount.is_finite());
+        if amount.is_none() && !text.is_empty() {
+            self.fail(field, "Give a number above 0, such as 24 or 1e18.");
+        }
+        amount
     }
 
     /// `1,000` and `1.000` mean a thousand to some and one to others, so both are refused.

@@ -32,24 +32,50 @@ CREATE TABLE allocations (
 CREATE INDEX allocations_by_project ON allocations (project_id, ends_at);
 CREATE INDEX allocations_by_end ON allocations (ends_at);
 
+-- One script, which makes one job or the tasks of an array. Its id is that of its first job.
+CREATE TABLE submissions (
+    id INTEGER PRIMARY KEY,
+    -- JSON: what was settled at admission, the prices included.
+    plan TEXT NOT NULL,
+    -- Lets a form that is sent twice make one job.
+    once BLOB,
+    script TEXT NOT NULL
+) STRICT;
+
+CREATE UNIQUE INDEX submissions_once ON submissions (once)
+WHERE once IS NOT NULL;
+
+-- What a submission's dependency still waits for.
+CREATE TABLE waits (
+    submission_id INTEGER NOT NULL REFERENCES submissions,
+    on_submission_id INTEGER NOT NULL REFERENCES submissions,
+    PRIMARY KEY (submission_id, on_submission_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX waits_by_awaited ON waits (on_submission_id);
+
 -- A job that waits or runs has no `ended_at`. This table is also the queue of calls to the scheduler.
 CREATE TABLE jobs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    id INTEGER PRIMARY KEY,
+    submission_id INTEGER NOT NULL REFERENCES submissions,
+    array_index INTEGER,
     user_id INTEGER NOT NULL REFERENCES users,
     project_id INTEGER NOT NULL REFERENCES projects,
     allocation_id INTEGER NOT NULL REFERENCES allocations,
     name TEXT NOT NULL,
     state TEXT NOT NULL,
-    -- As requested.
+    -- If only one type could run it.
     gpu_type TEXT,
-    -- JSON: each type that could run it, with its price at submission.
-    prices TEXT NOT NULL,
+    -- Empty where the site has none.
+    qos TEXT NOT NULL,
     gpus INTEGER NOT NULL,
     cpus INTEGER NOT NULL,
     memory_mb INTEGER NOT NULL,
     time_limit_minutes INTEGER NOT NULL,
     held INTEGER NOT NULL,
     submitted_at INTEGER NOT NULL,
+    -- While this is set, the job is kept from the scheduler.
+    not_before INTEGER,
     ended_at INTEGER,
     -- Why it is to be stopped, if it is. An expiry stops only a job that has not started.
     stop TEXT CHECK (stop IN ('cancel', 'expiry')),
@@ -63,10 +89,42 @@ WHERE ended_at IS NULL;
 CREATE INDEX jobs_to_stop ON jobs (id)
 WHERE ended_at IS NULL AND stop IS NOT NULL;
 
-CREATE TABLE job_scripts (
-    job_id INTEGER PRIMARY KEY REFERENCES jobs,
-    script TEXT NOT NULL
+CREATE INDEX jobs_kept_back ON jobs (not_before)
+WHERE ended_at IS NULL AND not_before IS NOT NULL;
+CREATE INDEX jobs_by_submission ON jobs (submission_id);
+
+-- Kept by triggers, so that admitting a job takes no longer behind a long queue.
+CREATE TABLE active_jobs (
+    user_id INTEGER NOT NULL REFERENCES users,
+    qos TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    PRIMARY KEY (user_id, qos)
+) STRICT, WITHOUT ROWID;
+
+CREATE TRIGGER job_is_counted AFTER INSERT ON jobs BEGIN
+INSERT OR IGNORE INTO active_jobs (user_id, qos, jobs) VALUES (new.user_id, new.qos, 0);
+UPDATE active_jobs SET jobs = jobs + 1
+WHERE user_id = new.user_id AND qos = new.qos;
+END;
+
+CREATE TRIGGER job_is_counted_no_more AFTER UPDATE OF ended_at ON jobs WHEN old.ended_at IS NULL BEGIN
+UPDATE active_jobs SET jobs = jobs - 1
+WHERE user_id = new.user_id AND qos = new.qos;
+END;
+
+-- A job form that a user has kept. With a project, its members can use it.
+CREATE TABLE saved_jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    user_id INTEGER NOT NULL REFERENCES users,
+    name TEXT NOT NULL,
+    project_id INTEGER REFERENCES projects,
+    script TEXT NOT NULL,
+    -- JSON: the form's fields.
+    fields TEXT NOT NULL,
+    UNIQUE (user_id, name)
 ) STRICT;
+
+CREATE INDEX saved_jobs_by_project ON saved_jobs (project_id);
 
 -- One run of a job: the unit of accounting. The last five columns are set when it ends.
 CREATE TABLE attempts (

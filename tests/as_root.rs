@@ -118,3 +118,9 @@ async fn slips_do_no_lasting_harm() {
     require_root();
     crate::isolation::a_job_cannot_spoil_its_log_or_lock_its_owner_out(false).await;
 }
+
+#[test]
+fn generated_scripts_are_judged_as_real_slurm_judges_them() {
+    require_root();
+    crate::real_sbatch::compare();
+}

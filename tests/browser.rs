@@ -61,13 +61,14 @@ async fn from_first_start_to_gpu_hours() {
     browser.open("/jobs/new").await;
     browser.islands_awake().await;
     browser.fill(&[("gpus", "3")]).await;
-    browser.sees("#gpus-errors", "Ask for at most 2").await;
+    browser.sees("#gpus-errors", "at most 2 simulated cards").await;
     let command = format!(
         "echo first; until [ -e /projects/starter/go ]; do sleep 0.1; done; echo '<b>second</b>'; sleep {sleep}"
     );
     browser.fill(&[("name", "live one"), ("gpus", "1"), ("time_limit", "90m"), ("command", &command)]).await;
-    browser.sees("#outcome", "#SBATCH --time=01:30:00").await;
-    browser.sees("#outcome", &sleep).await;
+    browser.settled("#script").await;
+    let script = browser.value("script").await;
+    assert!(script.contains("#SBATCH --time=01:30:00\n") && script.contains(&command), "{script}");
     browser.sees("#outcome", "1.50 GPU-hours").await;
     browser.was_not_reloaded().await;
 
@@ -104,8 +105,9 @@ async fn from_first_start_to_gpu_hours() {
     browser.open("/jobs/new").await;
     browser.islands_awake().await;
     browser.click("My program").await;
-    browser.fill(&[("program", program.to_str().unwrap()), ("arguments", "'two words'")]).await;
-    browser.sees("#outcome", "/record' 'two words'").await;
+    browser.fill(&[("upload:program.file", program.to_str().unwrap()), ("program.arguments", "'two words'")]).await;
+    browser.settled("#script").await;
+    crate::support::assert_has(&browser.value("script").await, "/record 'two words'");
     browser.click("Submit job").await;
     browser.sees("#summary .badge", "Completed").await;
     browser.sees("#files", "arguments.txt").await;

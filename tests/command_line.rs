@@ -67,9 +67,15 @@ async fn the_demo_is_filled_once_and_its_jobs_really_run() {
     assert!(
         year["groups"][0]["charged_by_period"].as_array().unwrap()[..11].iter().all(|month| month.as_i64() > Some(0))
     );
-    let live = until("a demo job runs", async || api.get("/jobs?state=active").await["items"][0]["id"].as_i64()).await;
+    let live = until("a demo job runs", async || {
+        api.get("/jobs?state=active").await["items"].as_array()?.last()?["id"].as_i64()
+    })
+    .await;
     until("it prints", async || api.log(live).await.contains("epoch").then_some(())).await;
-    assert_eq!(api.run("echo mine").await.1, "mine\n", "a GPU is always free");
+    for gpu_type in ["RTX2080", "L40S", "A100-80G", "A100-HGX-80G"] {
+        let job = api.submit(serde_json::json!({ "gpu_type": gpu_type, "command": "true" })).await;
+        assert_eq!(api.ended(job).await["state"], "COMPLETED", "a card of each type is always free");
+    }
     portal.admin_says(&["verify"]);
 
     portal.stop(Signal::TERM);

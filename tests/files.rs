@@ -27,10 +27,16 @@ pub fn compiled(folder: &Path) -> PathBuf {
 async fn a_program_is_kept_across_a_refusal_and_gets_its_arguments_as_text() {
     let (portal, admin) = Portal::with_admin(Setup::default()).await;
     let program = std::fs::read(compiled(portal.folder.path())).unwrap();
-    let fields = [("kind", "program"), ("gpus", "9"), ("arguments", "'a b' $(id) #1 \"it's\" ; *")];
-    let refused =
-        admin.fill(&admin.get("/jobs/new").await, "/jobs/new", &fields, Some(("my $prog's é", &program))).await;
-    assert_has(&refused.text(), "my $prog's é is uploaded");
+    let fields = [("preset", "program"), ("gpus", "9"), ("program.arguments", "'a b' $(id) #1 \"it's\" ; *")];
+    let refused = admin
+        .fill(
+            &admin.get("/jobs/new").await,
+            "/jobs/new",
+            &fields,
+            Some(("upload:program.file", "my $prog's é", program)),
+        )
+        .await;
+    assert_has(&refused.value("/jobs/new", "program.file"), "/my $prog's é");
     admin.fill(&refused, "/jobs/new", &[("gpus", "1")], None).await.ok();
     assert_eq!(portal.api("admin").ended(1).await["state"], "COMPLETED");
     assert_eq!(admin.get("/jobs/1").await.all("#files a"), ["arguments.txt", "slurm-1.out"]);
@@ -49,6 +55,7 @@ async fn an_upload_that_could_not_run_is_refused_and_leaves_nothing() {
     let cases = [
         ("__global__ void add() {}".into(), 422, "Compile source code first"),
         ("MZ\0\0".into(), 422, "Windows program"),
+        ("#!/usr/bin/no-such-python\n".into(), 422, "does not have"),
         ("".into(), 422, "empty"),
         (reqwest::Body::wrap_stream(unannounced), 413, "at most 2 MiB"),
     ];
@@ -58,15 +65,15 @@ async fn an_upload_that_could_not_run_is_refused_and_leaves_nothing() {
         assert_has(&body.to_string(), cause);
     }
     assert_eq!(std::fs::read_dir(portal.data().join("homes/1/portal/uploads")).unwrap().count(), 0);
-    for path in ["missing", "../../state/gpuport.db", "/bin/true"] {
+    for path in ["missing", "../../state/gpuport.db"] {
         assert_has(
-            &api.post("/jobs", json!({ "program": { "path": path } })).await.1.to_string(),
-            "Upload the program first",
+            &api.post("/jobs", json!({ "preset": "program", "values": { "file": path } })).await.1.to_string(),
+            "Upload it first",
         );
     }
 
     let path = &upload("\u{feff}#!/bin/sh\r\necho saved on Windows\r\n".into()).await.1["path"];
-    let job = api.submit(json!({ "program": { "path": path } })).await;
+    let job = api.submit(json!({ "preset": "program", "values": { "file": path } })).await;
     api.ended(job).await;
     assert_eq!(api.log(job).await, "saved on Windows\n");
 }

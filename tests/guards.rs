@@ -23,7 +23,14 @@ async fn a_form_from_another_site_is_refused_even_with_its_token() {
     let foreign = [("csrf", portal.visitor().csrf().await), ("timezone", "UTC".into())];
     assert_eq!(admin.request(Method::POST, "/account/timezone").form(&foreign).send().await.unwrap().status(), 403);
     let page = admin.get("/jobs/new").await;
-    let forged = admin.fill(&page, "/jobs/new", &[("csrf", ""), ("kind", "program")], Some(("x", b"#!/bin/sh"))).await;
+    let forged = admin
+        .fill(
+            &page,
+            "/jobs/new",
+            &[("csrf", ""), ("preset", "program")],
+            Some(("upload:program.file", "x", b"#!/bin/sh".into())),
+        )
+        .await;
     assert_eq!(forged.status, 403);
     assert!(!portal.data().join("homes/1/portal").exists(), "nothing is stored before the token is checked");
 }
@@ -113,7 +120,7 @@ async fn bad_requests_get_one_shape_of_error() {
         (api.request(Method::DELETE, "/jobs"), 405, "method"),
         (api.request(Method::POST, "/jobs").body("{"), 415, "application/json"),
         (api.request(Method::POST, "/jobs").json(&json!({ "comand": "true" })), 422, "comand"),
-        (api.request(Method::POST, "/jobs").json(&json!({})), 422, "exactly one of"),
+        (api.request(Method::POST, "/jobs").json(&json!({})), 422, "Give the command"),
         (
             api.request(Method::POST, "/jobs").json(&json!({ "command": "#".repeat((1 << 20) + 1) })),
             422,

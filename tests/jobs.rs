@@ -125,7 +125,7 @@ async fn a_job_dies_with_its_supervisor() {
 #[tokio::test]
 async fn an_untyped_job_holds_at_the_dearest_price_and_pays_for_the_card_that_it_got() {
     let site = "[gpus.big]\nprice = 2.5\n[gpus.small]\nprice = 0.75\n\
-        [[nodes]]\nname = 'n'\ncpus = 8\nmemory_mb = 8192\ngpus = { big = 2, small = 2 }";
+        [[nodes]]\nnames = 'n'\ncpus = 8\nmemory = '8G'\ngpus = { big = 2, small = 2 }";
     let (portal, _) = Portal::with_admin(Setup { site: site.into(), ..Setup::default() }).await;
     let api = portal.api("admin");
     let request = json!({ "gpus": 2, "time_limit": "10m", "command": "sleep 3" });
@@ -163,11 +163,11 @@ async fn a_failure_is_explained_and_a_doomed_job_is_refused_with_every_cause() {
     assert_has(&admin.get(&page.path).await.text(), "a command or library was not found");
     assert!(api.log(1).await.starts_with("one\n"), "a browser's line ends do not reach the shell");
 
-    let doomed = json!({ "project": "nope", "gpu_type": "h100", "memory": "16", "time_limit": "8d", "matmul": { "size": 32768 } });
+    let doomed = json!({ "project": "nope", "gpu_type": "h100", "memory": "16", "time_limit": "8d", "preset": "matmul", "values": { "size": 32768 } });
     let (status, refusal) = api.post("/jobs", doomed).await;
     let fields: Vec<_> =
         refusal["error"]["problems"].as_array().unwrap().iter().map(|problem| &problem["field"]).collect();
-    assert_eq!((status, json!(fields)), (422, json!(["memory", "project", "gpu_type", "time_limit", "size"])));
+    assert_eq!((status, json!(fields)), (422, json!(["memory", "gpu_type", "time_limit", "project", "memory"])));
 }
 
 #[tokio::test]

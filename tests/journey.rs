@@ -31,9 +31,9 @@ pub async fn walk(ordinary: bool) {
     assert_eq!(student.log_in("STUDENT@example.org", "Another-walnut-ferry-42").await.ok().path, "/");
 
     let job = [
-        ("kind", "matmul"),
-        ("size", "64"),
-        ("seconds", "1"),
+        ("preset", "matmul"),
+        ("matmul.size", "64"),
+        ("matmul.seconds", "1"),
         ("memory", "1.5 GB"),
         ("cpus", "2"),
         ("time_limit", "3h"),
@@ -42,13 +42,13 @@ pub async fn walk(ordinary: bool) {
     assert_eq!(refused.status, 422);
     assert_has(
         &refused.text(),
-        "needs 3.00 GPU-hours (1 × 3 h at price 1), but vision has 2.00 GPU-hours left. Lower the time limit to 2 h",
+        "needs 3.00 GPU-hours (1 × 3 h at price 1), but vision has 2.00 GPU-hours left. An admin can grant more. Ask for at most 2 h",
     );
     let preview = student.fill(&refused, "/jobs/new", &[("time_limit", "2 h"), ("action", "preview")], None).await.ok();
-    let script = "#!/bin/bash #SBATCH --job-name=matmul #SBATCH --account=vision #SBATCH --gres=gpu:simulated:1 \
-        #SBATCH --cpus-per-task=2 #SBATCH --mem=1536M #SBATCH --time=02:00:00 \
+    let script = "#!/bin/bash #SBATCH --account=vision #SBATCH --gres=gpu:simulated:1 #SBATCH --time=02:00:00 \
+        #SBATCH --cpus-per-task=2 #SBATCH --mem=1536M \
         gpuport kernel matmul --size 64 --precision f32 --seconds 1 --out result.json";
-    assert_eq!(preview.all(".script"), [script]);
+    assert_eq!(preview.all("#script"), [script]);
     let path = student.fill(&preview, "/jobs/new", &[], None).await.ok().path;
     assert_eq!(path, "/jobs/1", "neither the refusal nor the preview made a job");
     let page =

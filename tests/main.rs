@@ -4,12 +4,15 @@
 mod accounts;
 mod as_root;
 mod browser;
+mod check;
 mod command_line;
 mod files;
 mod guards;
 mod isolation;
+mod job_form;
 mod jobs;
 mod journey;
 mod projects;
+mod real_sbatch;
 mod routes;
 mod support;

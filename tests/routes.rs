@@ -18,7 +18,7 @@ enum Role {
 
 use Role::{Admin, Member, Outsider, Unapproved, Visitor};
 
-/// Each route under the roles that it lets in. The job, the token and the project in a path are the member's.
+/// Each route under the roles that it lets in. The job, the saved job, the token and the project in a path are the member's.
 const ROUTES: [(&[Role], &str); 6] = [
     (&[Unapproved, Outsider, Member, Admin], "POST /confirm/again"),
     (
@@ -30,7 +30,7 @@ const ROUTES: [(&[Role], &str); 6] = [
     (
         &[Outsider, Member, Admin],
         "GET /account, GET /account/password, POST /account/password, POST /account/timezone, POST /account/tokens,
-         GET /jobs, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET /queue, GET /cluster, GET /projects, GET /usage,
+         GET /jobs, GET /jobs/saved, GET /api/v1/advice, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET /queue, GET /cluster, GET /projects, GET /usage,
          GET /usage.csv, GET /live/home, GET /live/jobs, GET /live/queue, GET /live/cluster,
          GET /api/v1/jobs, POST /api/v1/jobs, POST /api/v1/jobs/check, POST /api/v1/uploads/{name}, GET /api/v1/queue,
          GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage",
@@ -42,7 +42,7 @@ const ROUTES: [(&[Role], &str); 6] = [
          GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel, GET /api/v1/jobs/{job}/log, GET /api/v1/jobs/{job}/files,
          GET /api/v1/jobs/{job}/files/{*path}",
     ),
-    (&[Member], "POST /account/tokens/{token}/revoke"),
+    (&[Member], "POST /account/tokens/{token}/revoke, POST /jobs/saved/{saved}/delete"),
     (
         &[Admin],
         "GET /admin, POST /admin/requests/{user}/approve, POST /admin/requests/{user}/reject,
@@ -87,6 +87,7 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
     let (member, outsider) =
         (portal.member(&admin, "member", "starter").await, portal.member(&admin, "outsider", "other").await);
     member.submit("/account", "/account/tokens", &[("label", "first")]).await.ok();
+    member.submit("/jobs/new", "/jobs/new", &[("save_as", "first"), ("share", "true"), ("action", "save")]).await.ok();
     portal.api("member").run("echo private-output").await;
     portal.visitor().register("unapproved", "unapproved@example.org").await.ok();
     assert!(!portal.admin_command(&["token", "unapproved"]).status.success());
@@ -94,6 +95,8 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
     let parameters = [
         ("{job}", "1"),
         ("{token}", "1"),
+        ("{saved}", "1"),
+        ("/advice", "/advice?precision=fp32"),
         ("{user}", "4"),
         ("{username}", "member"),
         ("{project}", "starter"),

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod check;
 mod serve;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use scheduler_bridge::site::Site;
 use scheduler_bridge::{embedded, host};
 
 use crate::demo;
@@ -25,6 +27,8 @@ enum Command {
         #[command(flatten)]
         size: demo::Size,
     },
+    /// Judge a batch script against a site's rules, with no server
+    Check(check::Options),
     /// Act on a portal's data, whether or not it is running
     Admin(admin::Options),
     /// Run a built-in workload
@@ -44,6 +48,7 @@ pub fn run() -> Result<ExitCode> {
     match command {
         Command::Serve(options) => serve::run(options, None)?,
         Command::Demo { options, size } => serve::run(options, Some(size))?,
+        Command::Check(options) => return check::run(options),
         Command::Admin(options) => admin::run(options)?,
         Command::Kernel(kernel) => kernel.run()?,
         Command::Helper => host::serve_helper()?,
@@ -61,4 +66,11 @@ fn default_data_dir(name: &str) -> Result<PathBuf> {
     let shared = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let shared = shared.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
     Ok(shared.context("there is no home folder; give --data-dir")?.join(name))
+}
+
+/// A site that names no time zone is in the machine's.
+fn load_site(name_or_path: Option<&str>) -> Result<Site> {
+    let mut site = name_or_path.map(Site::load).transpose()?.unwrap_or_default();
+    site.timezone = site.timezone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
+    Ok(site)
 }

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use axum::serve::ListenerExt;
 use scheduler_bridge::embedded::{self, Embedded, Machine};
 use scheduler_bridge::host::{DataDir, Host};
-use scheduler_bridge::site::Site;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -33,7 +32,7 @@ pub struct Options {
     data_dir: Option<PathBuf>,
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
     listen: SocketAddr,
-    /// A site file, or the name of a built-in one [default: this machine as it is found]
+    /// A site file, or lille, graham, proxima or lingen [default: this machine as it is found; for the demo, lille]
     #[arg(long, value_name = "NAME|FILE")]
     site: Option<String>,
 }
@@ -54,9 +53,7 @@ struct Prepared {
 
 pub fn run(options: Options, demo: Option<demo::Size>) -> Result<()> {
     ensure!(demo.is_none() || options.listen.ip().is_loopback(), "the demo listens on loopback only");
-    let site = options.site.as_deref().or(demo.map(|_| demo::SITE));
-    let mut site = site.map(Site::load).transpose()?.unwrap_or_default();
-    site.timezone = site.timezone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
+    let site = super::load_site(options.site.as_deref().or(demo.map(|_| demo::SITE)))?;
     let listener = TcpListener::bind(options.listen);
     let listener =
         listener.with_context(|| format!("cannot listen on {} (choose another with --listen)", options.listen))?;
@@ -139,7 +136,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
 }
 
 fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) {
-    let cards = app.machine.site.nodes.iter().flat_map(|node| &node.gpus).map(|(_, count)| count).sum::<u32>();
+    let cards = app.machine.nodes().flat_map(|(_, node)| &node.gpus).map(|(_, count)| count).sum::<u32>();
     let gpus = if app.machine.is_simulated() { "simulated, so jobs run on the CPU" } else { "found through NVML" };
     let jobs =
         if app.host.has_helper() { "each under its owner's own uid" } else { "all under your uid, each in a sandbox" };

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use frontend::data::Job;
+use scheduler_bridge::problem::Edit;
+use scheduler_bridge::units::JobId;
 
 use super::people;
 use crate::accounts::{Actor, User};
 use crate::app::App;
 use crate::clock;
 use crate::error::Result;
-use crate::input::Check;
-use crate::jobs::submission::{Matmul, Submission};
-use crate::jobs::{admit, cancel, cluster, query};
+use crate::jobs::submission::Submission;
+use crate::jobs::{admit, cancel, cluster, query, saved};
 
 /// Each is a process tree on this machine, however large the simulated site.
-const MAX_RUNNING: usize = 8;
+const MAX_ACTIVE: usize = 12;
 const TURN: Duration = Duration::from_secs(15);
 
 pub async fn keep_busy(app: App) {
@@ -41,7 +42,7 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
         active.iter().filter(|job| job.gpu_type.as_ref() == Some(name)).map(|job| job.gpus as usize).sum::<usize>()
     };
     let roomy: Vec<_> = cluster.gpu_types.iter().filter(|gpu| 5 * (taken(&gpu.name) + 1) <= 3 * gpu.total).collect();
-    let Some(gpu) = random.choice(roomy).filter(|_| active.len() < MAX_RUNNING && cluster.fault.is_none()) else {
+    let Some(gpu) = random.choice(roomy).filter(|_| active.len() < MAX_ACTIVE && cluster.fault.is_none()) else {
         return Ok(false);
     };
     let user = sqlx::query_as(
@@ -54,11 +55,12 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
         return Ok(false);
     };
     let mut submission =
-        Submission { gpu_type: Some(gpu.name.clone()), time_limit: "30m".into(), ..Submission::default() };
+        Submission { gpu_type: Some(gpu.name.clone()), time_limit: Some("30m".into()), ..Submission::default() };
     if username.is_none() && random.u8(0..6) == 0 {
-        submission.matmul = Some(Matmul { size: 512, seconds: 2, ..Matmul::default() });
+        submission.preset = Some("matmul".into());
+        submission.values.extend([("size".into(), 512.into()), ("seconds".into(), 2.into())]);
     } else {
-        submission.name = random.choice(people::job_names(&project.name)).unwrap_or_default().into();
+        submission.name = random.choice(people::job_names(&project.name)).map(String::from);
         submission.command = Some(format!(
             "echo \"A demo job on simulated GPU $CUDA_VISIBLE_DEVICES. Its figures are invented.\"\n\
              for epoch in $(seq {}); do\n    \
@@ -67,8 +69,23 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
             random.u32(60..300)
         ));
     }
-    submission.project = project.name;
-    admit::submit(app, &actor, &submission, Check::default(), now).await.map(|_| true)
+    submission.project = Some(project.name);
+    let job = admit::submit(app, &actor, &submission.draft(&app.machine.site), None, now).await?;
+    if username == Some("lead") {
+        follow_up(app, &actor, submission, job, now).await?;
+    }
+    Ok(true)
+}
+
+/// A sweep that waits for the lead's job, which the lead also shares with the project.
+async fn follow_up(app: &App, lead: &Actor, first: Submission, job: JobId, now: i64) -> Result {
+    let values = [("values", "0.1 0.01"), ("command", "echo \"Evaluating with a learning rate of $VALUE\"; sleep 20")];
+    let values = values.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let mut sweep =
+        Submission { name: Some("lr-sweep".into()), preset: Some("sweep".into()), values, command: None, ..first };
+    saved::save(&app.db, lead, "Learning-rate sweep", true, &sweep.draft(&app.machine.site)).await?;
+    sweep.edits = vec![Edit::set("dependency", format!("afterok:{job}"))];
+    admit::submit(app, lead, &sweep.draft(&app.machine.site), None, now).await.map(drop)
 }
 
 /// A real portal's jobs outlive it. The demo's should not linger.
@@ -78,7 +95,7 @@ pub async fn wind_down(app: &App) -> Result {
         && !jobs.is_empty()
     {
         for job in jobs.iter().filter(|job| !job.cancel_requested) {
-            cancel::cancel(app, &Actor::operator(), job.id).await?;
+            cancel::cancel(app, &Actor::operator(), job.id, false).await?;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use scheduler_bridge::request::JobRequest;
-use scheduler_bridge::rules::{self, Standing};
+use scheduler_bridge::rules::{Court, Needs, Standing};
 use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
+use scheduler_bridge::script::Script;
+use scheduler_bridge::site::Site;
 use scheduler_bridge::units::{GpuSeconds, Minutes};
 
 use super::people::Person;
@@ -12,13 +13,14 @@ use crate::app::App;
 use crate::clock::{self, DAY};
 use crate::db::Connection;
 use crate::error::Result;
-use crate::jobs::{admit, record};
+use crate::jobs::record;
+use crate::jobs::store::{self, Payer};
 use crate::projects::{AllocationId, ProjectId, allocations};
 
 const SPAN: i64 = 365 * DAY;
 /// The share of all GPU time that the history aims to use.
 const LOAD: f64 = 0.5;
-const GPU_COUNTS: [u32; 10] = [1, 1, 1, 1, 1, 1, 1, 2, 2, 4];
+const GPU_COUNTS: [usize; 10] = [1, 1, 1, 1, 1, 1, 1, 2, 2, 4];
 const MEAN_GPUS: f64 = 1.5;
 
 /// The cards of one type on one node, each with the time at which it is next free.
@@ -26,6 +28,8 @@ struct Pool<'a> {
     node: &'a str,
     gpu_type: &'a str,
     cards: Vec<(i64, u32)>,
+    /// For each number of GPUs that the site's rules allow: directives that pass, with the longest time that does.
+    shapes: HashMap<usize, (String, Needs)>,
 }
 
 /// A job, without its texts, so that millions fit in memory.
@@ -40,35 +44,49 @@ struct Sketch {
     state: JobState,
 }
 
-fn pools(app: &App) -> Vec<Pool<'_>> {
-    let machine = &app.machine;
-    let kinds = machine.site.nodes.iter().flat_map(|node| node.gpus.keys().map(move |gpu_type| (node, gpu_type)));
-    let pool = |(node, gpu_type): (&'_ _, &'_ String)| {
-        (0..).zip(machine.cards(node)).filter(|(_, name)| name == gpu_type).map(|(index, _)| (0, index)).collect()
-    };
-    kinds.map(|(node, gpu_type)| Pool { node: &node.name, gpu_type, cards: pool((node, gpu_type)) }).collect()
+fn shape(site: &Site, gpu_type: &str, gpus: usize) -> Option<(String, Needs)> {
+    let court = Court { site, standing: &Standing::default(), embedded: true, now: 0 };
+    let qos = [String::new()].into_iter().chain(site.qos.keys().map(|name| format!("#SBATCH --qos={name}\n")));
+    let headers = qos.map(|qos| format!("#SBATCH --gres=gpu:{gpu_type}:{gpus}\n#SBATCH --cpus-per-task={gpus}\n{qos}"));
+    let mut tries = headers.flat_map(|header| [48, 24, 8, 1].map(|hours| (header.clone(), hours)));
+    tries.find_map(|(header, hours)| {
+        Some((header.clone(), court.accept(&Script::read(&format!("{header}#SBATCH -t {hours}:00:00"), site))?))
+    })
 }
 
-fn sketches(
-    pools: &mut [Pool],
-    people: usize,
-    jobs: u32,
-    longest: Minutes,
-    random: &mut fastrand::Rng,
-    now: i64,
-) -> Vec<Sketch> {
+/// A few nodes of each kind are enough for a history.
+fn pools(app: &App) -> Vec<Pool<'_>> {
+    let (machine, mut pools) = (&app.machine, Vec::new());
+    for group in machine.site.nodes.iter().filter(|group| !group.by_name_only) {
+        for (gpu_type, count) in &group.gpus {
+            let counts = [1, 2, 4].into_iter().filter(|gpus| *gpus <= *count as usize);
+            let shapes: HashMap<_, _> =
+                counts.filter_map(|gpus| Some((gpus, shape(&machine.site, gpu_type, gpus)?))).collect();
+            let cards: Vec<_> = (0..)
+                .zip(machine.cards(group))
+                .filter(|(_, name)| name == gpu_type)
+                .map(|(index, _)| (0, index))
+                .collect();
+            let nodes = group.names.all.iter().take(12).filter(|_| shapes.contains_key(&1));
+            pools.extend(nodes.map(|node| Pool { node, gpu_type, cards: cards.clone(), shapes: shapes.clone() }));
+        }
+    }
+    pools
+}
+
+fn sketches(pools: &mut [Pool], people: usize, jobs: u32, random: &mut fastrand::Rng, now: i64) -> Vec<Sketch> {
     let by_card: Vec<usize> =
         pools.iter().enumerate().flat_map(|(index, pool)| vec![index; pool.cards.len()]).collect();
-    let mean =
-        (by_card.len() as f64 * SPAN as f64 * LOAD / (f64::from(jobs) * MEAN_GPUS)).min(longest.seconds() as f64 / 4.0);
+    let mean = (by_card.len() as f64 * SPAN as f64 * LOAD / (f64::from(jobs) * MEAN_GPUS)).min(DAY as f64 / 3.0);
     let sketch = |number: u32| {
         let progress = ((f64::from(number) + random.f64()) / f64::from(jobs)).powf(0.85);
         let submitted_at =
             now - SPAN + ((progress + 0.004 * (progress * std::f64::consts::TAU * 17.0).sin()) * SPAN as f64) as i64;
         let index = *random.choice(&by_card)?;
-        let pool = &mut pools[index].cards;
+        let Pool { cards: pool, shapes, .. } = &mut pools[index];
         pool.sort_unstable();
-        let gpus = (random.choice(GPU_COUNTS)? as usize).min(pool.len());
+        let gpus = random.choice(GPU_COUNTS).filter(|gpus| shapes.contains_key(gpus)).unwrap_or(1);
+        let longest = shapes[&gpus].1.time_limit;
         let started_at = submitted_at.max(pool[gpus - 1].0).min(now - 1);
         let wanted = ((-mean * (1.0 - random.f64()).ln()) as i64).clamp(1, longest.seconds());
         let step = if wanted > 3600 { 60 } else { 5 };
@@ -134,7 +152,7 @@ pub async fn invent(
     now: i64,
 ) -> Result {
     let (site, mut pools) = (&app.machine.site, pools(app));
-    let sketches = sketches(&mut pools, people.len(), jobs, site.limits.max_minutes, random, now);
+    let sketches = sketches(&mut pools, people.len(), jobs, random, now);
     let mut used = HashMap::<_, GpuSeconds>::new();
     for job in &sketches {
         let price = site.gpus[pools[job.pool].gpu_type].price;
@@ -143,28 +161,25 @@ pub async fn invent(
     }
     let allocations = allocate(app, db, people, &used, now).await?;
     for Sketch { person, pool, cards, submitted_at, started_at, seconds, limit, state } in sketches {
-        let (person, pool, gpus) = (&people[person], &pools[pool], cards.len() as u32);
-        let name = random.choice(person.job_names).unwrap_or_default();
-        let request = JobRequest {
-            name: name.into(),
-            account: person.project_name.clone(),
+        let (person, pool) = (&people[person], &pools[pool]);
+        let ((header, needs), name) = (&pool.shapes[&cards.len()], random.choice(person.job_names).unwrap_or_default());
+        let (project, time) = (&person.project_name, limit.slurm());
+        let text = format!(
+            "#!/bin/bash\n#SBATCH --job-name={name}\n#SBATCH --account={project}\n{header}#SBATCH --time={time}\n\n\
+             # Invented history: this job never ran.\npython3 {name}.py\n"
+        );
+        let needs = Needs { time_limit: limit, account: project.clone(), ..needs.clone() };
+        let partition = needs.partitions.first().cloned();
+        let payer = Payer { user: person.user, project: person.project, allocation: allocations[&person.project] };
+        let job =
+            store::insert(db, payer, &Script::read(&text, site), needs, None, (submitted_at, site.zone())).await?;
+        let placement = Placement {
+            node: pool.node.into(),
+            partition,
             gpu_type: Some(pool.gpu_type.into()),
-            gpus,
-            cpus: gpus,
-            memory: None,
-            time_limit: Some(limit),
-            body: format!("# Invented history: this job never ran.\npython {name}.py"),
+            cards,
+            simulated: true,
         };
-        let needs = rules::judge(site, &request, Standing { active_jobs: 0, left: None }).needs;
-        let job = admit::store(
-            db,
-            (person.user, person.project, allocations[&person.project]),
-            &request,
-            &needs,
-            submitted_at,
-        )
-        .await?;
-        let placement = Placement { node: pool.node.into(), gpu_type: request.gpu_type, cards, simulated: true };
         let exit_code =
             [(JobState::Completed, 0), (JobState::Failed, 1)].into_iter().find(|end| end.0 == state).map(|end| end.1);
         let outcome = Outcome { state, elapsed_seconds: seconds, exit_code, reason: None };

@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::error::Result;
 use crate::secret;
 
-pub const SITE: &str = "example";
+pub const SITE: &str = "lille";
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Size {

@@ -42,7 +42,7 @@ pub fn job_names(project: &str) -> [&'static str; 3] {
 
 async fn add_user(db: &mut Connection, username: &str, purpose: &str, status: Status, at: i64) -> Result<UserId> {
     let profile = &Profile {
-        name: format!("Invented {username}"),
+        name: format!("Demo {username}"),
         username: username.into(),
         email: format!("{username}@example.org"),
         affiliation: "Invented institute".into(),

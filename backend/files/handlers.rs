@@ -12,6 +12,7 @@ use axum::response::sse::Event;
 use frontend::data::LogPiece;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use scheduler_bridge::host::Listing;
+use scheduler_bridge::site::Kind;
 use scheduler_bridge::units::JobId;
 use serde::Deserialize;
 use serde_json::json;
@@ -106,8 +107,21 @@ pub async fn api_download(call: Caller, Path((job, path)): Path<(JobId, String)>
     attachment(files(&call.app, &call.actor, job).await?.open(&path).await?, &path)
 }
 
-pub async fn api_upload(call: Caller, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Reply {
+#[derive(Deserialize)]
+pub struct Upload {
+    kind: Option<Kind>,
+}
+
+pub async fn api_upload(
+    call: Caller,
+    Path(name): Path<String>,
+    Query(upload): Query<Upload>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
     upload::check_length(&call.app, &headers, 0)?;
-    let path = upload::receive(&call.app, &call.actor, &name, body.into_data_stream()).await?;
+    let path =
+        upload::receive(&call.app, &call.actor, &name, upload.kind.unwrap_or(Kind::Program), body.into_data_stream())
+            .await?;
     Ok((StatusCode::CREATED, Json(json!({ "path": path }))).into_response())
 }

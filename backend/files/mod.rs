@@ -9,24 +9,27 @@ use std::io::{self, ErrorKind};
 
 use frontend::data::{Job, LogPiece};
 use scheduler_bridge::host::{Listing, Owner};
-use scheduler_bridge::units::JobId;
+use scheduler_bridge::output::Names;
 
 use crate::accounts::store;
 use crate::app::App;
+use crate::db::Columns;
 use crate::error::{Error, Result};
-use crate::jobs;
+use crate::jobs::{self, store::Plan};
 
 /// The files of a job that the actor was allowed to open.
 pub struct JobFiles {
     app: App,
     owner: Owner,
-    job: JobId,
+    folder: String,
+    /// Relative to the folder.
+    log: String,
     started: bool,
     ended: bool,
 }
 
 /// Whatever a job has put in a file's place, such as a link or a pipe, counts as no file.
-fn if_there<T>(outcome: io::Result<T>) -> Result<Option<T>> {
+pub fn if_there<T>(outcome: io::Result<T>) -> Result<Option<T>> {
     use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
     match outcome {
         Err(error)
@@ -40,34 +43,44 @@ fn if_there<T>(outcome: io::Result<T>) -> Result<Option<T>> {
 
 impl JobFiles {
     pub async fn of(app: &App, job: &Job) -> Result<Self> {
-        let user = store::by_username(&mut *app.db.read().await?, &job.user).await?.filter(|_| job.open);
-        let owner = user.ok_or(Error::NotFound("job"))?.owner();
-        Ok(Self {
-            app: app.clone(),
-            owner,
+        let mut db = app.db.read().await?;
+        let owner =
+            store::by_username(&mut db, &job.user).await?.filter(|_| job.open).ok_or(Error::NotFound("job"))?.owner();
+        let plan =
+            sqlx::query("SELECT plan FROM submissions WHERE id = ?").bind(job.first().0).fetch_one(&mut *db).await?;
+        let (name, node) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
+        let [log, _] = plan.json::<Plan>("plan")?.output.files(&Names {
             job: job.id,
-            started: job.started_at.is_some(),
-            ended: !job.state.is_active(),
-        })
+            task: job.task,
+            name,
+            user: &job.user,
+            node,
+        });
+        let (started, ended) = (job.started_at.is_some(), !job.state.is_active());
+        Ok(Self { app: app.clone(), owner, folder: jobs::folder(job.first()), log, started, ended })
     }
 
     pub async fn list(&self) -> Result<Listing> {
         if !self.started {
             return Ok(Listing::default());
         }
-        Ok(if_there(self.app.host.list(&self.owner, &jobs::folder(self.job)).await)?.unwrap_or_default())
+        Ok(if_there(self.app.host.list(&self.owner, &self.folder).await)?.unwrap_or_default())
     }
 
     /// `path` is relative to the job's folder.
     pub async fn open(&self, path: &str) -> Result<File> {
         let inside = self.started && path.split('/').all(|part| !["", ".."].contains(&part));
-        let path = format!("{}/{path}", jobs::folder(self.job));
+        let path = format!("{}/{path}", self.folder);
         let file = if inside { if_there(self.app.host.read(&self.owner, &path).await)? } else { None };
         file.ok_or(Error::NotFound("file"))
     }
 
     pub async fn open_log(&self) -> Result<Option<File>> {
-        if self.started { if_there(self.app.host.read(&self.owner, &jobs::log_path(self.job)).await) } else { Ok(None) }
+        if self.started {
+            if_there(self.app.host.read(&self.owner, &format!("{}/{}", self.folder, self.log)).await)
+        } else {
+            Ok(None)
+        }
     }
 
     /// The output from the byte `offset` on or, without one, its end.

@@ -1,4 +1,4 @@
-//! Takes a user's program into their home, as a stream, and only if it could run.
+//! Takes a user's file into their home, as a stream. A program is taken only if it could run.
 
 use std::io::{self, ErrorKind};
 
@@ -8,28 +8,23 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use frontend::Form;
 use futures_util::{Stream, TryStreamExt};
+use scheduler_bridge::problem::Problem;
 use scheduler_bridge::script;
+use scheduler_bridge::site::Kind;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::StreamReader;
 
-use super::if_there;
 use crate::accounts::{Actor, store};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::input::Check;
-use crate::jobs::submission::Submission;
+use crate::jobs::runnable::missing_interpreter;
 use crate::secret;
 use crate::web::{MAX_JOB_BYTES, Member, Posted};
 
-const MAX_FIELDS: usize = 50;
-
-/// Each upload has a folder of its own, so none replaces a program that a waiting job will run.
-pub fn path(folder: &str, name: &str) -> String {
-    format!("portal/uploads/{folder}/{name}")
-}
+const MAX_FIELDS: usize = 500;
 
 fn refuse(message: impl Into<String>) -> Error {
-    Error::invalid("program", message)
+    Error::invalid("", message)
 }
 
 fn too_large(app: &App) -> Error {
@@ -51,6 +46,7 @@ pub async fn receive<E>(
     app: &App,
     actor: &Actor,
     name: &str,
+    kind: Kind,
     content: impl Stream<Item = Result<Bytes, E>>,
 ) -> Result<String>
 where
@@ -62,10 +58,11 @@ where
     }
     let content = content.map_err(|cause| io::Error::new(ErrorKind::ConnectionAborted, cause));
     let content = std::pin::pin!(StreamReader::new(content));
-    let (owner, path) =
-        (store::by_id(&mut *app.db.read().await?, actor.id).await?.owner(), path(&secret::random(4)?, name));
+    let owner = store::by_id(&mut *app.db.read().await?, actor.id).await?.owner();
+    // Each upload has a folder of its own, so none replaces a file that a waiting job will use.
+    let path = format!("portal/uploads/{}/{name}", secret::random(4)?);
     let stored = match app.host.create(&owner, &path).await {
-        Ok(file) => copy(app, content, file.into()).await,
+        Ok(file) => copy(app, kind, content, file.into()).await,
         Err(cause) => return Err(refuse(format!("It cannot be stored as ~/{path}: {cause}."))),
     };
     if stored.is_err() {
@@ -74,7 +71,7 @@ where
     stored.map(|()| path)
 }
 
-async fn copy(app: &App, content: impl AsyncRead + Unpin, mut file: tokio::fs::File) -> Result {
+async fn copy(app: &App, kind: Kind, content: impl AsyncRead + Unpin, mut file: tokio::fs::File) -> Result {
     let explain = |cause: io::Error| match cause.kind() {
         ErrorKind::ConnectionAborted => refuse("The upload broke off. Try again."),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => refuse("There is no room for it on the disk."),
@@ -82,7 +79,7 @@ async fn copy(app: &App, content: impl AsyncRead + Unpin, mut file: tokio::fs::F
     };
     let (mut content, mut head) = (content.take(limit(app) + 1), Vec::new());
     (&mut content).take(script::MAX_BYTES as u64).read_to_end(&mut head).await.map_err(explain)?;
-    file.write_all(&runnable(head)?).await.map_err(explain)?;
+    file.write_all(&if kind == Kind::Program { runnable(head)? } else { head }).await.map_err(explain)?;
     let mut rest = tokio::io::BufReader::with_capacity(256 << 10, &mut content);
     tokio::io::copy_buf(&mut rest, &mut file).await.map_err(explain)?;
     if content.limit() == 0 {
@@ -94,6 +91,11 @@ async fn copy(app: &App, content: impl AsyncRead + Unpin, mut file: tokio::fs::F
 /// Judges a file by its first MiB. A script that was saved on Windows is mended, since it could not start.
 fn runnable(head: Vec<u8>) -> Result<Vec<u8>> {
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
+    if let Some(program) =
+        missing_interpreter(String::from_utf8_lossy(&text[..text.len().min(256)]).lines().next().unwrap_or_default())
+    {
+        return Err(refuse(format!("This script's first line names {program}, which this machine does not have.")));
+    }
     match text {
         [0x7f, b'E', b'L', b'F', ..] => Ok(head),
         [b'#', b'!', ..] if !text.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")) => {
@@ -112,21 +114,8 @@ fn runnable(head: Vec<u8>) -> Result<Vec<u8>> {
     }
 }
 
-/// Notes a problem if the submission runs a program that is not in the actor's home.
-pub async fn check_program(app: &App, actor: &Actor, submission: &Submission, check: &mut Check) -> Result {
-    let Some(program) = submission.program.as_ref().filter(|_| check.problems.iter().all(|p| p.field != "program"))
-    else {
-        return Ok(());
-    };
-    let owner = store::by_id(&mut *app.db.read().await?, actor.id).await?.owner();
-    if if_there(app.host.read(&owner, &program.path).await)?.is_none() {
-        check.fail("program", format!("There is no file ~/{}. Upload the program first.", program.path));
-    }
-    Ok(())
-}
-
-/// Reads the job form, with or without a file. A stored file's path becomes the field `uploaded`,
-/// so that a form which is refused need not send it again.
+/// Reads the job form, with or without files. The path of a file sent as `upload:FIELD` becomes that field's value,
+/// so that a form which is refused need not send it again. A script file becomes the field `script_file`.
 pub async fn receive_form(visit: &Member, request: Request) -> Result<Form> {
     if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Ok(Posted::read(request, MAX_JOB_BYTES).await?.form);
@@ -138,33 +127,46 @@ pub async fn receive_form(visit: &Member, request: Request) -> Result<Form> {
     };
     let mut fields =
         Multipart::from_request(request, &()).await.map_err(|cause| Error::invalid("", cause.body_text()))?;
-    let (mut form, mut stored, mut room) = (Form::default(), None, MAX_JOB_BYTES);
+    let (mut form, mut stored, mut room) = (Form::default(), Vec::<(String, String)>::new(), MAX_JOB_BYTES);
     for _ in 0..MAX_FIELDS {
         let Some(mut field) = fields.next_field().await.map_err(malformed)? else {
             visit.check_csrf(&form)?;
-            stored.into_iter().for_each(|path| form.set("uploaded", path));
+            stored.into_iter().for_each(|(name, path)| form.set(&name, path));
             return Ok(form);
         };
-        match (field.name().unwrap_or_default().to_owned(), field.file_name().map(String::from)) {
-            (name, None) => {
-                let mut text = Vec::new();
-                while let Some(chunk) = field.chunk().await.map_err(malformed)? {
+        let name = field.name().unwrap_or_default().to_owned();
+        let key = name.strip_prefix("upload:").unwrap_or_default();
+        let wanted = visit
+            .app
+            .machine
+            .site
+            .presets()
+            .find_map(|preset| Some((preset, preset.fields.iter().find(|field| preset.key(field) == key)?)));
+        match (wanted, field.file_name().map(String::from)) {
+            (_, Some(file)) if file.is_empty() => {}
+            (Some((preset, _)), Some(_)) if form.get("preset").is_some_and(|chosen| chosen != preset.id) => {}
+            (Some((_, wanted)), Some(file)) => {
+                visit.check_csrf(&form)?;
+                match receive(&visit.app, &visit.actor, &file, wanted.kind, field).await {
+                    Ok(path) => stored.push((key.into(), path)),
+                    Err(error @ (Error::Invalid(_) | Error::TooLarge(_))) => {
+                        form.problems.push(Problem::new(key, error.to_string()))
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            (_, file) => {
+                // Of a script file, one byte too many is enough for its own rule to refuse it.
+                let (mut text, most) = (Vec::new(), if file.is_some() { script::MAX_BYTES } else { usize::MAX });
+                while text.len() <= most
+                    && let Some(chunk) = field.chunk().await.map_err(malformed)?
+                {
                     room = room
                         .checked_sub(chunk.len())
                         .ok_or(Error::TooLarge("A script may be at most 1 MiB.".into()))?;
                     text.extend(chunk);
                 }
                 form.set(&name, String::from_utf8_lossy(&text));
-            }
-            (_, Some(file))
-                if file.is_empty() || stored.is_some() || form.get("kind").is_some_and(|kind| kind != "program") => {}
-            (_, Some(file)) => {
-                visit.check_csrf(&form)?;
-                match receive(&visit.app, &visit.actor, &file, field).await {
-                    Ok(path) => stored = Some(path),
-                    Err(Error::Invalid(problems)) => form.problems = problems,
-                    Err(error) => return Err(error),
-                }
             }
         }
     }

@@ -6,26 +6,33 @@ use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
 use frontend::data::{Cluster, Job, JobDetail, Paged, Preview, Queue};
+use scheduler_bridge::advisor::{self, Advice, Work};
 use scheduler_bridge::units::JobId;
 
 use super::query::{self, Filter};
 use super::submission::Submission;
 use super::{admit, cancel, cluster};
 use crate::error::Result;
-use crate::files::upload;
-use crate::input::Check;
 use crate::web::{After, Caller, Reply};
 
 pub async fn submit(call: Caller, Json(submission): Json<Submission>) -> Reply {
-    let id = admit::submit(&call.app, &call.actor, &submission, Check::default(), call.now).await?;
+    let id = admit::submit(&call.app, &call.actor, &submission.draft(&call.app.machine.site), None, call.now).await?;
     let job = query::one(&call.app, &call.actor, id).await?;
     Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(job)).into_response())
 }
 
 pub async fn check(call: Caller, Json(submission): Json<Submission>) -> Result<Json<Preview>> {
-    let mut check = Check::default();
-    upload::check_program(&call.app, &call.actor, &submission, &mut check).await?;
-    admit::preview(&call.app, &call.actor, &submission, check, call.now).await.map(Json)
+    admit::preview(&call.app, &call.actor, &submission.draft(&call.app.machine.site), call.now).await.map(Json)
+}
+
+pub async fn advice(call: Caller, Query(work): Query<Work>) -> Json<Vec<Advice>> {
+    Json(advisor::advise(&call.app.machine.site, work))
+}
+
+#[derive(serde::Deserialize)]
+pub struct Scope {
+    #[serde(default)]
+    array: bool,
 }
 
 pub async fn list(call: Caller, Query(filter): Query<Filter>) -> Result<Json<Paged<Job>>> {
@@ -36,8 +43,8 @@ pub async fn one(call: Caller, Path(id): Path<JobId>) -> Result<Json<JobDetail>>
     query::detail(&call.app, &call.actor, id).await.map(Json)
 }
 
-pub async fn cancel(call: Caller, Path(id): Path<JobId>) -> Result<Json<Job>> {
-    cancel::cancel(&call.app, &call.actor, id).await?;
+pub async fn cancel(call: Caller, Path(id): Path<JobId>, Query(scope): Query<Scope>) -> Result<Json<Job>> {
+    cancel::cancel(&call.app, &call.actor, id, scope.array).await?;
     query::one(&call.app, &call.actor, id).await.map(Json)
 }
 

@@ -9,14 +9,14 @@ use crate::db::Connection;
 use crate::error::Result;
 use crate::projects::ProjectId;
 
-/// Does nothing to a job that has ended.
-pub async fn cancel(app: &App, actor: &Actor, job: JobId) -> Result {
-    query::one(app, actor, job).await?;
+/// Does nothing to a job that has ended. `whole_array` cancels every task of the job's array.
+pub async fn cancel(app: &App, actor: &Actor, job: JobId, whole_array: bool) -> Result {
+    let array = query::one(app, actor, job).await?.task.filter(|_| whole_array).map(|task| task.array.0);
     let mut tx = app.db.write().await?;
     let update = sqlx::query(
-        "UPDATE jobs SET stop = 'cancel', reason = ? WHERE id = ? AND ended_at IS NULL AND stop IS NOT 'cancel'",
+        "UPDATE jobs SET stop = 'cancel', reason = ? WHERE (id = ? OR submission_id = ?) AND ended_at IS NULL AND stop IS NOT 'cancel'",
     );
-    update.bind(format!("Cancelled by {}.", actor.username)).bind(job.0).execute(&mut *tx).await?;
+    update.bind(format!("Cancelled by {}.", actor.username)).bind(job.0).bind(array).execute(&mut *tx).await?;
     tx.commit().await
 }
 

@@ -1,7 +1,7 @@
 //! The hardware, with the running jobs laid over it.
 
 use frontend::data::{CardUse, Cluster, GpuSupply, Job, NodeUse};
-use scheduler_bridge::site::Node;
+use scheduler_bridge::site::NodeGroup;
 use scheduler_bridge::units::MebiBytes;
 
 use super::query;
@@ -11,22 +11,22 @@ use crate::error::Result;
 
 pub async fn cluster(app: &App, actor: &Actor) -> Result<Cluster> {
     let (machine, running) = (&app.machine, query::running(app, actor).await?);
-    let node_use = |node: &Node| {
-        let here: Vec<&Job> = running.iter().filter(|job| job.node.as_ref() == Some(&node.name)).collect();
+    let node_use = |(name, node): (&String, &NodeGroup)| {
+        let here: Vec<&Job> = running.iter().filter(|job| job.node.as_ref() == Some(name)).collect();
         let card = |(index, gpu_type): (u32, &str)| {
             let job = here.iter().find(|job| job.cards.contains(&index)).map(|job| (*job).clone());
             CardUse { index, gpu_type: gpu_type.into(), job }
         };
         NodeUse {
-            name: node.name.clone(),
+            name: name.clone(),
             cpus: node.cpus,
             cpus_used: here.iter().map(|job| job.cpus).sum(),
-            memory_mb: node.memory_mb,
+            memory_mb: node.memory,
             memory_used_mb: MebiBytes(here.iter().map(|job| job.memory_mb.0).sum()),
             cards: (0..).zip(machine.cards(node)).map(card).collect(),
         }
     };
-    let nodes: Vec<_> = machine.site.nodes.iter().map(node_use).collect();
+    let nodes: Vec<_> = machine.nodes().map(node_use).collect();
     let gpu_types = machine.site.gpus.iter().map(|(name, gpu)| {
         let cards = nodes.iter().flat_map(|node| &node.cards).filter(|card| card.gpu_type == *name);
         let (total, free) = (cards.clone().count(), cards.filter(|card| card.job.is_none()).count());

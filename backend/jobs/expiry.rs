@@ -7,11 +7,6 @@ use crate::error::Result;
 use crate::projects::ledger::{self, Entry};
 use crate::projects::{AllocationId, ProjectId, allocations};
 
-/// When the first allocation ends that had not by `since`.
-pub async fn next(db: &mut Connection, since: i64) -> Result<Option<i64>> {
-    Ok(sqlx::query_scalar("SELECT min(ends_at) FROM allocations WHERE ends_at > ?").bind(since).fetch_one(db).await?)
-}
-
 pub async fn sweep(db: &mut Connection, now: i64) -> Result {
     let query = sqlx::query_as(
         "SELECT j.id, j.project_id, j.allocation_id, j.held FROM jobs j JOIN allocations a ON a.id = j.allocation_id

@@ -1,119 +1,189 @@
-//! The job form: showing it, checking it as it is typed, and taking it with its upload.
+//! The job form: showing it, keeping it in step with its script as it is edited, and taking it.
 
-use axum::extract::{Query, Request};
+use axum::extract::{Path, Query, Request};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use frontend::Form;
-use frontend::pages::job_form::{self, Choices};
-use kernels::matmul::Precision;
+use frontend::pages::job_form::{self, JobForm, Suggestion};
+use frontend::pages::saved as saved_page;
+use scheduler_bridge::advisor::{self, Work};
+use scheduler_bridge::draft::{self, COMMAND, Draft, Values};
+use scheduler_bridge::problem::{Edit, Fix, Problem};
+use scheduler_bridge::rules::with_gpu_type;
+use scheduler_bridge::site::Site;
+use scheduler_bridge::units::JobId;
+use serde::Deserialize;
 
-use super::submission::{Matmul, Program, Submission};
-use super::{admit, cluster};
+use super::submission::MAX_EDITS;
+use super::{admit, cluster, query, saved};
 use crate::error::{Error, Result};
 use crate::files::upload;
 use crate::input::Check;
-use crate::projects;
 use crate::web::{Member, Posted, Reply};
+use crate::{projects, secret};
 
-fn read(form: &Form) -> (Submission, Check) {
-    let mut check = Check { problems: form.problems.clone() };
-    let mut submission = Submission {
-        project: form.value("project"),
-        name: form.value("name"),
-        gpu_type: Some(form.value("gpu_type")),
-        gpus: check.count("gpus", &form.value("gpus")),
-        cpus: check.count("cpus", &form.value("cpus")),
-        memory: form.value("memory"),
-        time_limit: form.value("time_limit"),
-        ..Submission::default()
+/// The fields that make the job, out of all that a form or a URL holds.
+fn job_values(site: &Site, form: &Form) -> Values {
+    let of_presets = site.presets().flat_map(|preset| preset.fields.iter().map(|field| preset.key(field)));
+    let names = draft::FIELDS.into_iter().chain(["preset"]).map(String::from).chain(of_presets);
+    // Browsers send a textarea's lines with CRLF, which is no damage to tell anyone about.
+    names
+        .filter_map(|name| Some((form.get(&name)?.replace("\r\n", "\n"), name)))
+        .map(|(value, name)| (name, value))
+        .collect()
+}
+
+fn read(site: &Site, form: &Form) -> Draft {
+    let script = form.get("script_file").map_or_else(|| form.value("script").replace("\r\n", "\n"), String::from);
+    let was: Values = serde_json::from_str(&form.value("was")).unwrap_or_default();
+    let fix = serde_json::from_str::<Vec<Edit>>(&form.value("fix")).ok().filter(|edits| edits.len() <= MAX_EDITS);
+    let mut draft =
+        tokio::task::block_in_place(|| Draft::new(site, &script, &job_values(site, form), &was, fix.as_deref()));
+    draft.problems.retain(|problem| form.problems.iter().all(|upload| upload.field != problem.field));
+    draft.problems.extend(form.problems.clone());
+    draft
+}
+
+/// The advisor's ranking, once a precision is chosen. Its fields' problems stop no job.
+fn suggestions(site: &Site, form: &Form, draft: &Draft, check: &mut Check) -> Vec<Suggestion> {
+    let Ok(precision) = serde_json::from_value(form.value("advisor.precision").into()) else { return Vec::new() };
+    let (memory_gb, operations) = (
+        check.amount("advisor.memory", &form.value("advisor.memory")),
+        check.amount("advisor.operations", &form.value("advisor.operations")),
+    );
+    let work =
+        Work { precision, memory_gb, operations, gpus: check.count("advisor.gpus", &form.value("advisor.gpus")) };
+    let suggestion = |advice: advisor::Advice| {
+        let mut fix = with_gpu_type(&draft.script.request, &advice.gpu_type);
+        fix.edits.extend([
+            Edit::remove("partition"),
+            advice.nodes.as_ref().map_or(Edit::remove("nodelist"), |node| Edit::set("nodelist", node)),
+        ]);
+        Suggestion { advice, fix: Fix { label: "use".into(), ..fix } }
     };
-    match form.get("kind") {
-        Some("program") => {
-            let arguments = split_arguments(&form.value("arguments"), &mut check);
-            let path = match (form.value("program"), form.value("uploaded")) {
-                (chosen, _) if !chosen.is_empty() => upload::path("…", &chosen),
-                (_, uploaded) => uploaded,
-            };
-            if path.is_empty() && check.problems.iter().all(|problem| problem.field != "program") {
-                check.fail("program", "Choose the file to run.");
-            }
-            submission.program = Some(Program { path, arguments });
-        }
-        Some("matmul") => {
-            let default = Matmul::default();
-            submission.matmul = Some(Matmul {
-                size: check.count("size", &form.value("size")).unwrap_or(default.size),
-                precision: if form.get("precision") == Some("f64") { Precision::F64 } else { Precision::F32 },
-                seconds: check.count("seconds", &form.value("seconds")).unwrap_or(default.seconds),
-            });
-        }
-        _ => submission.command = Some(form.value("command")),
+    advisor::advise(site, work).into_iter().map(suggestion).collect()
+}
+
+/// Until the form is `sent`, nothing is said about what is merely not filled in yet.
+async fn judged(visit: &Member, mut form: Form, draft: Draft, sent: bool) -> Result<JobForm> {
+    let (app, actor, site) = (&visit.app, &visit.actor, &visit.app.machine.site);
+    let (mut preview, mut check) = (admit::preview(app, actor, &draft, visit.now).await?, Check::default());
+    let suggestions = suggestions(site, &form, &draft, &mut check);
+    let of_work = |field: &str| field == COMMAND || field.contains('.');
+    let unfilled = |problem: &Problem| {
+        of_work(&problem.field)
+            && !form.problems.contains(problem)
+            && draft.values.get(&problem.field).is_none_or(|text| text.trim().is_empty())
+    };
+    let problems: Vec<_> = std::mem::take(&mut preview.problems)
+        .into_iter()
+        .filter(|problem| sent || !unfilled(problem))
+        .chain(check.problems)
+        .collect();
+    form.problems = problems;
+    draft.values.iter().for_each(|(name, value)| form.set(name, value));
+    if !draft.script.text().is_empty() {
+        form.set("script", draft.script.text());
     }
-    (submission, check)
-}
-
-/// Splits as a shell does, but expands nothing, and takes no `#` for the start of a comment.
-fn split_arguments(text: &str, check: &mut Check) -> Vec<String> {
-    let words = shlex::split(&text.replace('\0', "").replace('#', "\0")).unwrap_or_else(|| {
-        check.fail("arguments", "A quote is not closed.");
-        Vec::new()
-    });
-    words.into_iter().map(|word| word.replace('\0', "#")).collect()
-}
-
-async fn choices(visit: &Member) -> Result<Choices> {
-    Ok(Choices {
-        projects: projects::query::own(&visit.app, &visit.actor, visit.now).await?,
-        cluster: cluster::cluster(&visit.app, &visit.actor).await?,
-        limits: visit.app.machine.site.limits.clone(),
-        max_upload_mb: visit.app.config.max_upload_mb.into(),
+    form.set("was", serde_json::to_string(&draft.was)?);
+    Ok(JobForm {
+        options: ["gpus", "cpus", "memory"].map(|field| draft::option(field, &draft.script.request)),
+        projects: projects::query::own(app, actor, visit.now).await?,
+        cluster: cluster::cluster(app, actor).await?,
+        form,
+        preview,
+        suggestions,
     })
 }
 
-/// Judges the form, and puts the problems in it. Until it is sent, nothing is said about what is still to be filled in.
-async fn judge(visit: &Member, form: &mut Form, sent: bool) -> Result<frontend::data::Preview> {
-    let (submission, check) = read(form);
-    let preview = admit::preview(&visit.app, &visit.actor, &submission, check, visit.now).await?;
-    let unfilled = |field: &str| ["command", "program"].contains(&field) && form.value(field).trim().is_empty();
-    form.problems = preview.problems.iter().filter(|problem| sent || !unfilled(&problem.field)).cloned().collect();
-    Ok(preview)
+async fn page(visit: &Member, mut view: JobForm, status: StatusCode) -> Reply {
+    view.form.set("once", secret::random(8)?);
+    let saved = saved::list(&visit.app.db, &visit.actor).await?;
+    Ok((status, visit.page(|| job_form::page(&visit.app.machine.site, view, saved))?).into_response())
+}
+
+/// What a new form starts from.
+#[derive(Deserialize)]
+pub struct Origin {
+    /// An earlier job.
+    from: Option<JobId>,
+    saved: Option<i64>,
+}
+
+async fn blank(visit: &Member) -> Result<Values> {
+    let projects = projects::query::own(&visit.app, &visit.actor, visit.now).await?;
+    let (cluster, site) = (cluster::cluster(&visit.app, &visit.actor).await?, &visit.app.machine.site);
+    let best = cluster.gpu_types.iter().min_by_key(|gpu| {
+        (gpu.free == 0, site.default_gpu_type.as_ref() != Some(&gpu.name), gpu.price, usize::MAX - gpu.free)
+    });
+    let defaults = [
+        ("project", projects.first().map(|project| project.name.clone())),
+        ("gpu_type", best.map(|gpu| gpu.name.clone())),
+        ("time_limit", Some(site.limits.default_time.to_string())),
+    ];
+    Ok(defaults.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect())
 }
 
 /// The URL's query can fill in any field.
-pub async fn show(visit: Member, Query(given): Query<Vec<(String, String)>>) -> Reply {
-    let (choices, matmul) = (choices(&visit).await?, Matmul::default());
-    let best_type = choices.cluster.gpu_types.iter().min_by_key(|gpu| (gpu.free == 0, gpu.price));
-    let defaults = [
-        ("project", choices.projects.first().map(|project| project.name.clone()).unwrap_or_default()),
-        ("gpu_type", best_type.map(|gpu| gpu.name.clone()).unwrap_or_default()),
-        ("gpus", u8::from(best_type.is_some()).to_string()),
-        ("cpus", "1".into()),
-        ("time_limit", choices.limits.default_minutes.to_string()),
-        ("kind", "command".into()),
-        ("size", matmul.size.to_string()),
-        ("seconds", matmul.seconds.to_string()),
-    ];
-    let values = defaults.into_iter().map(|(name, value)| (name.into(), value)).chain(given).collect();
-    let mut form = Form { values, problems: Vec::new() };
-    let preview = judge(&visit, &mut form, false).await?;
-    visit.page(|| job_form::page(form, choices, preview))
+pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Query<Vec<(String, String)>>) -> Reply {
+    let (site, form) = (&visit.app.machine.site, Form { values: given, problems: Vec::new() });
+    let (script, was, mut typed) = match (origin.from, origin.saved) {
+        (Some(job), _) => (query::detail(&visit.app, &visit.actor, job).await?.script, Values::new(), Values::new()),
+        (_, Some(id)) => {
+            saved::open(&visit.app.db, &visit.actor, id).await.map(|(script, was)| (script, was, Values::new()))?
+        }
+        _ => (String::new(), Values::new(), blank(&visit).await?),
+    };
+    typed.extend(job_values(site, &form));
+    let view = judged(&visit, form, Draft::new(site, &script, &typed, &was, None), false).await?;
+    page(&visit, view, StatusCode::OK).await
 }
 
-pub async fn check(visit: Member, Posted { mut form, .. }: Posted) -> Reply {
-    let preview = judge(&visit, &mut form, false).await?;
-    visit.parts(|| job_form::parts(form, preview))
+pub async fn check(visit: Member, request: Request) -> Reply {
+    let (site, form) = (&visit.app.machine.site, upload::receive_form(&visit, request).await?);
+    let draft = read(site, &form);
+    let view = judged(&visit, form, draft, false).await?;
+    visit.parts(|| job_form::parts(site, view))
 }
 
 pub async fn submit(visit: Member, request: Request) -> Reply {
-    let mut form = upload::receive_form(&visit, request).await?;
-    let mut refusal = None;
-    if form.get("action") != Some("preview") {
-        let (submission, check) = read(&form);
-        match admit::submit(&visit.app, &visit.actor, &submission, check, visit.now).await {
-            Ok(job) => return visit.go(&format!("/jobs/{job}")),
-            Err(Error::Invalid(problems)) => refusal = Some(problems),
-            Err(error) => return Err(error),
+    let form = upload::receive_form(&visit, request).await?;
+    let (app, draft, action) = (&visit.app, read(&visit.app.machine.site, &form), form.value("action"));
+    let outcome = match action.as_str() {
+        _ if form.get("fix").is_some() || action == "preview" => Err(Error::Invalid(Vec::new())),
+        "save" => {
+            match saved::save(&app.db, &visit.actor, &form.value("save_as"), form.value("share") == "true", &draft)
+                .await
+            {
+                Ok(id) => {
+                    return visit.done(
+                        &format!("/jobs/new?saved={id}"),
+                        "The job is saved. It is offered at the top of this form.",
+                    );
+                }
+                Err(error) => Err(error),
+            }
         }
-    }
-    let (preview, choices) = (judge(&visit, &mut form, true).await?, choices(&visit).await?);
-    form.problems = refusal.unwrap_or(form.problems);
-    visit.form_page(form, |form| job_form::page(form, choices, preview))
+        _ => admit::submit(app, &visit.actor, &draft, form.get("once"), visit.now).await,
+    };
+    let refusal = match outcome {
+        Ok(job) => return visit.go(&format!("/jobs/{job}")),
+        Err(Error::Invalid(problems)) => problems,
+        Err(error) => return Err(error),
+    };
+    let mut view = judged(&visit, form, draft, !refusal.is_empty() && action != "save").await?;
+    let status = if refusal.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    let unseen: Vec<_> = refusal.into_iter().filter(|problem| !view.form.problems.contains(problem)).collect();
+    view.form.problems.extend(unseen);
+    page(&visit, view, status).await
+}
+
+pub async fn saved_list(visit: Member) -> Reply {
+    let saved = saved::list(&visit.app.db, &visit.actor).await?;
+    visit.page(|| saved_page::page(saved))
+}
+
+pub async fn delete_saved(visit: Member, Path(id): Path<i64>, _: Posted) -> Reply {
+    saved::delete(&visit.app.db, &visit.actor, id).await?;
+    visit.done("/jobs/saved", "The saved job is deleted.")
 }

@@ -1,27 +1,26 @@
-//! A job goes one way: a submission is admitted, the engine hands it to the scheduler, and its events are recorded.
+//! A job goes one way: its script is admitted, the engine hands it to the scheduler, and its events are recorded.
 
 pub mod admit;
 pub mod api;
 pub mod cancel;
 pub mod cluster;
+mod dependencies;
 pub mod engine;
 mod expiry;
 pub mod form;
 pub mod pages;
 pub mod query;
 pub mod record;
+pub mod runnable;
+pub mod saved;
+pub mod store;
 pub mod submission;
 #[cfg(test)]
 mod tests;
 
 use scheduler_bridge::units::JobId;
 
-/// A job's working folder, relative to its owner's home.
-pub fn folder(job: JobId) -> String {
-    format!("portal/jobs/{job}")
-}
-
-/// Named as Slurm names it.
-pub fn log_path(job: JobId) -> String {
-    format!("{}/slurm-{job}.out", folder(job))
+/// A job's working folder, relative to its owner's home. The tasks of an array share that of the first.
+pub fn folder(first_job: JobId) -> String {
+    format!("portal/jobs/{first_job}")
 }

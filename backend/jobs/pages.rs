@@ -75,8 +75,8 @@ pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
     .await
 }
 
-pub async fn cancel(visit: Member, Path(id): Path<JobId>, _: Posted) -> Reply {
-    cancel::cancel(&visit.app, &visit.actor, id).await?;
+pub async fn cancel(visit: Member, Path(id): Path<JobId>, posted: Posted) -> Reply {
+    cancel::cancel(&visit.app, &visit.actor, id, posted.text("array") == "true").await?;
     visit.go(&format!("/jobs/{id}"))
 }
 

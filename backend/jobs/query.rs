@@ -2,12 +2,14 @@
 //! and a job's name only within its project.
 
 use frontend::data::{Job, JobDetail, Paged, Queue};
+use scheduler_bridge::output::Task;
 use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes};
 use serde::Deserialize;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
 
+use super::dependencies;
 use crate::accounts::{Actor, UserId};
 use crate::app::App;
 use crate::db::{Columns, Connection};
@@ -19,7 +21,7 @@ const RECENT: u32 = 6;
 /// Ends in `WHERE`.
 fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
-        "SELECT j.id, j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop IS NOT NULL AS stopping,
+        "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name, j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop IS NOT NULL AS stopping,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
             j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code, a.gpu_seconds, a.charged,
             EXISTS (SELECT 1 FROM members WHERE project_id = j.project_id AND user_id = ",
@@ -43,9 +45,19 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
             name: if open || row.try_get("in_project")? { row.try_get("name")? } else { None },
             user: row.try_get("username")?,
             project: row.try_get("project")?,
+            task: row
+                .try_get::<Option<u32>, _>("array_index")?
+                .zip(row.try_get("submission_id").ok())
+                .map(|(index, array)| Task { array: JobId(array), index }),
+            partition: row.try_get("partition_name")?,
+            qos: row.try_get("qos")?,
             state,
             reason: match state {
-                JobState::Pending => Some(app.scheduler.waiting_reason(id)),
+                JobState::Pending => Some(match row.try_get("not_before")? {
+                    Some(dependencies::UNKNOWN) => "It depends on other jobs".into(),
+                    Some(_) => "Its start time has not come".into(),
+                    None => app.scheduler.waiting_reason(id),
+                }),
                 JobState::Running => None,
                 _ => row.try_get("reason")?,
             },
@@ -79,8 +91,9 @@ pub async fn one(app: &App, actor: &Actor, job: JobId) -> Result<Job> {
 
 pub async fn detail(app: &App, actor: &Actor, id: JobId) -> Result<JobDetail> {
     let job = one(app, actor, id).await?;
-    let script = sqlx::query_scalar("SELECT script FROM job_scripts WHERE job_id = ?").bind(id.0);
-    Ok(JobDetail { job, script: script.fetch_one(&mut *app.db.read().await?).await?, folder: super::folder(id) })
+    let script = sqlx::query_scalar("SELECT script FROM submissions WHERE id = ?").bind(job.first().0);
+    let folder = super::folder(job.first());
+    Ok(JobDetail { job, script: script.fetch_one(&mut *app.db.read().await?).await?, folder })
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -156,6 +169,6 @@ pub async fn queue(app: &App, actor: &Actor, after: i64) -> Result<Queue> {
 
 /// How many of the user's jobs wait or run.
 pub async fn active_count(db: &mut Connection, user: UserId) -> Result<u32> {
-    let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_active_by_user WHERE user_id = ? AND ended_at IS NULL";
+    let sql = "SELECT coalesce(sum(jobs), 0) FROM active_jobs WHERE user_id = ?";
     Ok(sqlx::query_scalar(sql).bind(user.0).fetch_one(db).await?)
 }

@@ -1,13 +1,13 @@
 //! Writes what the scheduler reports: job state, attempt, ledger, totals and mail, together or not at all.
 //! An event that was recorded before changes nothing.
 
-use std::collections::BTreeMap;
-
 use chrono_tz::Tz;
 use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
 use scheduler_bridge::units::{GpuSeconds, JobId, Price};
 use sqlx::{FromRow, Row};
 
+use super::dependencies;
+use super::store::Plan;
 use crate::db::{Columns, Connection, word};
 use crate::error::Result;
 use crate::mail::{Letter, Post};
@@ -27,15 +27,16 @@ async fn start(db: &mut Connection, job: JobId, at: i64, placement: &Placement) 
     // A job that started before its allocation's expiry reached the scheduler finishes on that allocation.
     let update = sqlx::query(
         "UPDATE jobs SET state = 'RUNNING', stop = nullif(stop, 'expiry'), reason = iif(stop = 'cancel', reason, NULL)
-         WHERE id = ? AND state = 'PENDING' RETURNING prices",
+         WHERE id = ? AND state = 'PENDING' RETURNING (SELECT plan FROM submissions WHERE id = submission_id) AS plan",
     );
     let Some(row) = update.bind(job.0).fetch_optional(&mut *db).await? else { return Ok(()) };
-    let prices: BTreeMap<String, Price> = row.json("prices")?;
+    let prices = row.json::<Plan>("plan")?.needs.gpu_types;
     let price = placement.gpu_type.as_ref().and_then(|name| prices.get(name)).copied().unwrap_or_default();
     sqlx::query(
-        "INSERT INTO attempts (job_id, user_id, project_id, cpus, memory_mb, node, cards, gpu_type, gpus, simulated, price, started_at)
-         SELECT id, user_id, project_id, cpus, memory_mb, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE id = ?",
+        "INSERT INTO attempts (job_id, user_id, project_id, cpus, memory_mb, qos, partition_name, node, cards, gpu_type, gpus, simulated, price, started_at)
+         SELECT id, user_id, project_id, cpus, memory_mb, nullif(qos, ''), ?, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE id = ?",
     )
+    .bind(&placement.partition)
     .bind(&placement.node)
     .bind(serde_json::to_string(&placement.cards)?)
     .bind(&placement.gpu_type)
@@ -44,9 +45,9 @@ async fn start(db: &mut Connection, job: JobId, at: i64, placement: &Placement) 
     .bind(price.0)
     .bind(at)
     .bind(job.0)
-    .execute(db)
+    .execute(&mut *db)
     .await?;
-    Ok(())
+    dependencies::after_change(db, job).await
 }
 
 async fn end(db: &mut Connection, job: JobId, outcome: &Outcome, zone: Tz) -> Result {
@@ -111,5 +112,6 @@ async fn close(
     .execute(&mut *db)
     .await?;
     ledger::append(db, AllocationId(allocation), Entry::Release(job), GpuSeconds(held), at).await?;
+    dependencies::after_change(db, job).await?;
     Ok(Some(AllocationId(allocation)))
 }

@@ -1,112 +1,74 @@
-//! A job as the API takes it and the form builds it, and how that becomes a request.
+//! A job as the API takes it: a script, the form's fields, or both. Fields override the script, as sbatch's options do.
 
-use kernels::matmul::{Precision, SIZES};
-use scheduler_bridge::request::JobRequest;
-use scheduler_bridge::rules::Needs;
-use scheduler_bridge::script::{Reader, quote};
+use scheduler_bridge::draft::{COMMAND, Draft, Values};
+use scheduler_bridge::problem::{Edit, Problem, brief};
+use scheduler_bridge::site::Site;
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::input::{Check, short_name};
+/// More edits than any fixes have.
+pub(super) const MAX_EDITS: usize = 50;
 
-/// Give exactly one of `command`, `program` and `matmul`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Submission {
-    /// May be left out by someone who is in one project only.
-    pub project: String,
-    pub name: String,
+    pub script: Option<String>,
+    pub name: Option<String>,
+    pub project: Option<String>,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
+    pub nodes: Option<u32>,
     pub gpu_type: Option<String>,
     pub gpus: Option<u32>,
     pub cpus: Option<u32>,
-    pub memory: String,
-    pub time_limit: String,
+    pub memory: Option<String>,
+    pub time_limit: Option<String>,
     pub command: Option<String>,
-    pub program: Option<Program>,
-    pub matmul: Option<Matmul>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Program {
-    /// Relative to the home, as an upload returns it.
-    pub path: String,
-    #[serde(default)]
-    pub arguments: Vec<String>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Matmul {
-    pub size: u32,
-    pub precision: Precision,
-    pub seconds: u32,
-}
-
-impl Default for Matmul {
-    fn default() -> Self {
-        Self { size: 2048, precision: Precision::F32, seconds: 5 }
-    }
+    pub preset: Option<String>,
+    /// The preset's fields, as text or numbers.
+    pub values: serde_json::Map<String, Value>,
+    /// Those of the fixes that an earlier refusal offered.
+    pub edits: Vec<Edit>,
 }
 
 impl Submission {
-    /// What cannot be read is noted in `check` and left at its default, so that the rest can still be judged.
-    pub(super) fn request(&self, check: &mut Check) -> JobRequest {
-        fn amount<T: std::str::FromStr<Err = String>>(check: &mut Check, field: &str, text: &str) -> Option<T> {
-            Some(text).filter(|text| !text.trim().is_empty())?.parse().map_err(|why| check.fail(field, why)).ok()
+    pub fn draft(&self, site: &Site) -> Draft {
+        let count = |count: Option<u32>| count.map(|count| count.to_string());
+        let fields = [
+            ("name", self.name.clone()),
+            ("project", self.project.clone()),
+            ("partition", self.partition.clone()),
+            ("qos", self.qos.clone()),
+            ("nodes", count(self.nodes)),
+            ("gpu_type", self.gpu_type.clone().filter(|_| self.gpus != Some(0))),
+            ("gpus", count(self.gpus.or(self.script.is_none().then_some(1)))),
+            ("cpus", count(self.cpus)),
+            ("memory", self.memory.clone()),
+            ("time_limit", self.time_limit.clone()),
+            (COMMAND, self.command.as_ref().map(|command| command.replace("\r\n", "\n"))),
+            ("preset", self.preset.clone()),
+        ];
+        let mut typed: Values = fields.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect();
+        let mut problems = Vec::new();
+        let preset = site.preset(self.preset.as_deref().unwrap_or(COMMAND));
+        if preset.is_none() || (self.command.is_some() && preset.is_some_and(|preset| preset.id != COMMAND)) {
+            let ids = site.presets().map(|preset| preset.id.as_str()).collect::<Vec<_>>().join(", ");
+            problems.push(Problem::new("preset", format!("Give either a command, or one of these presets: {ids}.")));
         }
-        let (default_name, body) = self.work(check);
-        JobRequest {
-            name: Some(self.name.trim()).filter(|name| !name.is_empty()).map_or(default_name, String::from),
-            account: short_name(&self.project),
-            gpu_type: self.gpu_type.clone().filter(|name| !name.is_empty()),
-            gpus: self.gpus.unwrap_or(1),
-            cpus: self.cpus.unwrap_or(1),
-            memory: amount(check, "memory", &self.memory),
-            time_limit: amount(check, "time_limit", &self.time_limit),
-            body,
-        }
-    }
-
-    /// A name for the job, and its commands.
-    fn work(&self, check: &mut Check) -> (String, String) {
-        match (&self.command, &self.program, self.matmul) {
-            (Some(command), None, None) => {
-                if command.trim().is_empty() {
-                    check.fail("command", "Give the command to run.");
-                }
-                // Browsers send a textarea's lines with CRLF, which a shell would take as part of each command.
-                ("job".into(), command.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-            }
-            (None, Some(Program { path, arguments }), None) => {
-                let words: String = arguments.iter().map(|word| format!(" {}", quote(word, Reader::Shell))).collect();
-                let name = path.rsplit('/').next().unwrap_or_default().chars().take(100).collect();
-                (name, format!("\"$HOME\"/{}{words}", quote(path, Reader::Shell)))
-            }
-            (None, None, Some(Matmul { size, precision, seconds })) => {
-                let options = format!("--size {size} --precision {} --seconds {seconds}", precision.name());
-                ("matmul".into(), format!("gpuport kernel matmul {options} --out result.json"))
-            }
-            _ => {
-                check.fail("", "Give exactly one of command, program and matmul.");
-                ("job".into(), String::new())
+        for (name, value) in &self.values {
+            match preset.and_then(|preset| Some(preset.key(preset.fields.iter().find(|field| field.name == *name)?))) {
+                Some(key) => drop(typed.insert(key, value.as_str().map_or_else(|| value.to_string(), String::from))),
+                None => problems.push(Problem::new("values", format!("The preset has no field “{}”.", brief(name)))),
             }
         }
-    }
-
-    /// Refuses a built-in workload that could not finish with what the job asks for.
-    pub(super) fn check_workload(&self, needs: &Needs, check: &mut Check) {
-        let Some(Matmul { size, precision, seconds }) = self.matmul else { return };
-        if !SIZES.contains(&size.into()) {
-            check.fail("size", format!("The size is from {} to {}, not {size}.", SIZES.start(), SIZES.end()));
-        } else if precision.mebibytes(size) as i64 > needs.memory.0 {
-            let needed = precision.mebibytes(size);
-            check.fail(
-                "size",
-                format!("This size needs {needed}M of memory, and the job has {}. Raise that.", needs.memory),
-            );
+        if self.edits.len() > MAX_EDITS {
+            problems.push(Problem::new("edits", format!("Give at most {MAX_EDITS} edits.")));
         }
-        if i64::from(seconds) >= needs.time_limit.seconds() && needs.time_limit.0 > 0 {
-            check.fail("seconds", format!("The time limit of {} would end it first. Raise that.", needs.time_limit));
-        }
+        let was = self.script.as_ref().map(|script| Draft::new(site, script, &Values::new(), &Values::new(), None).was);
+        let edits = Some(&self.edits[..]).filter(|edits| (1..=MAX_EDITS).contains(&edits.len()));
+        let mut draft =
+            Draft::new(site, self.script.as_deref().unwrap_or_default(), &typed, &was.unwrap_or_default(), edits);
+        draft.problems.extend(problems);
+        draft
     }
 }

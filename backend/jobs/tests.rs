@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
 use frontend::data::Status;
-use scheduler_bridge::request::JobRequest;
-use scheduler_bridge::rules::{self, Needs, Standing};
+use scheduler_bridge::rules::{Court, Needs, Standing};
 use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
+use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
-use scheduler_bridge::units::{GpuSeconds, JobId, Minutes};
+use scheduler_bridge::units::{GpuSeconds, JobId};
 
-use super::{admit, expiry, record};
+use super::store::Payer;
+use super::{expiry, record};
 use crate::accounts::store::{self, NewUser, Profile};
 use crate::clock::{DAY, HOUR};
 use crate::db::{Connection, Db};
@@ -19,6 +20,8 @@ use crate::projects::{AllocationId, allocations, ledger, manage};
 use crate::usage::totals;
 
 const START: i64 = 1_790_000_000;
+const SITE: &str = "[gpus.dear]\nprice = 1.333\n[gpus.cheap]\nprice = 0.6\n\
+    [[nodes]]\nnames = 'n'\ncpus = 8\nmemory = '8G'\ngpus = { dear = 4, cheap = 4 }";
 const ZONE: Tz = Tz::Europe__Paris;
 
 async fn scalar(db: &mut Connection, sql: &'static str) -> i64 {
@@ -26,7 +29,7 @@ async fn scalar(db: &mut Connection, sql: &'static str) -> i64 {
 }
 
 async fn random_history(seed: u64, db: &mut Connection) {
-    let (site, mut random) = (Site::load("example").unwrap(), fastrand::Rng::with_seed(seed));
+    let (site, mut random) = (Site::parse(SITE).unwrap(), fastrand::Rng::with_seed(seed));
     let post = Post { on: true, site_name: "test".into(), base_url: "http://localhost".into() };
     let profile = &Profile { username: "user".into(), email: "user@example.org".into(), ..Profile::default() };
     let new = NewUser { profile, status: Status::Active, admin: false, password_hash: "", password_temporary: false };
@@ -56,35 +59,34 @@ async fn random_history(seed: u64, db: &mut Connection) {
         match action {
             1..=2 if let Some((job, needs)) = waiting.pop_first() => {
                 let (gpu_type, price) = random.choice(needs.gpu_types.clone()).unwrap();
-                let cards = (0..needs.gpus).collect();
-                let placement = Placement { node: "n".into(), gpu_type: Some(gpu_type), cards, simulated: true };
+                let cards = (0..needs.gpus as u32).collect();
+                let placement =
+                    Placement { node: "n".into(), partition: None, gpu_type: Some(gpu_type), cards, simulated: true };
                 running.insert(job, (needs, price.0, now));
                 events.push(Event::Started { job, at: now, placement });
             }
             3..=4 if let Some((job, (needs, price, _))) = running.pop_first() => {
                 let elapsed_seconds = random.i64(0..needs.time_limit.seconds() + 60);
-                charged += (i64::from(needs.gpus) * elapsed_seconds * price + 500) / 1000;
+                charged += (needs.gpus * elapsed_seconds * price + 500) / 1000;
                 let outcome = Outcome { state: JobState::Completed, elapsed_seconds, exit_code: Some(0), reason: None };
                 events.push(Event::Ended { job, outcome });
             }
             5.. => {
-                let request = JobRequest {
-                    name: "job".into(),
-                    account: "lab".into(),
-                    gpu_type: random.bool().then(|| "l40s".into()),
-                    gpus: random.u32(1..5),
-                    cpus: 1,
-                    memory: None,
-                    time_limit: Some(Minutes(random.i64(1..600))),
-                    body: "true".into(),
-                };
+                let gpus = format!("{}{}", if random.bool() { "cheap:" } else { "" }, random.u8(1..5));
+                let script = Script::read(
+                    &format!("#SBATCH -G {gpus} -t {} -a 1-{}", random.u16(1..300), random.u8(1..3)),
+                    &site,
+                );
                 let allocation = allocations::in_force(db, project, now).await.unwrap();
-                let standing = Standing { active_jobs: 0, left: allocation.as_ref().map(|allocation| allocation.left) };
-                let verdict = rules::judge(&site, &request, standing);
-                if let Some(allocation) = allocation.filter(|_| verdict.problems.is_empty()) {
-                    let payer = (user, project, AllocationId(allocation.id));
-                    waiting
-                        .insert(admit::store(db, payer, &request, &verdict.needs, now).await.unwrap(), verdict.needs);
+                let projects = Some(vec![("lab".into(), allocation.as_ref().map(|allocation| allocation.left))]);
+                let standing = &Standing { projects, ..Standing::default() };
+                if let Some((allocation, needs)) =
+                    allocation.zip(Court { site: &site, standing, embedded: true, now }.accept(&script))
+                {
+                    let payer = Payer { user, project, allocation: AllocationId(allocation.id) };
+                    let first =
+                        super::store::insert(db, payer, &script, needs.clone(), None, (now, ZONE)).await.unwrap();
+                    waiting.extend((0..needs.copies as i64).map(|task| (JobId(first.0 + task), needs.clone())));
                     assert!(allocations::in_force(db, project, now).await.unwrap().unwrap().left.0 >= 0);
                 } else {
                     refused += 1;
@@ -98,6 +100,10 @@ async fn random_history(seed: u64, db: &mut Connection) {
         }
         let held: GpuSeconds = waiting.values().chain(running.values().map(|job| &job.0)).map(Needs::hold).sum();
         assert_eq!(scalar(db, "SELECT sum(held) FROM allocations").await, held.0);
+        assert_eq!(
+            scalar(db, "SELECT coalesce(sum(jobs), 0) FROM active_jobs").await,
+            (waiting.len() + running.len()) as i64
+        );
         assert_eq!(scalar(db, "SELECT sum(used) FROM allocations").await, charged);
     }
     assert_eq!(scalar(db, "SELECT sum(charged) FROM usage_totals WHERE period = 'day'").await, charged);

@@ -42,6 +42,14 @@ pub async fn append(
     Ok(())
 }
 
+/// The first hold of every job of a new submission.
+pub async fn hold_all(db: &mut Connection, submission: JobId) -> Result {
+    let sql = "INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
+        SELECT submitted_at, allocation_id, 'hold', held, id FROM jobs WHERE submission_id = ?";
+    sqlx::query(sql).bind(submission.0).execute(db).await?;
+    Ok(())
+}
+
 /// Each way in which allocations, jobs or attempts disagree with the ledger, in a sentence.
 pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
     let sql = "

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use scheduler_bridge::request::Problem;
+use scheduler_bridge::problem::Problem;
 use serde_json::json;
 
 use crate::error::Error;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 
-use super::{MAX_JOB_BYTES, Visit};
+use super::Visit;
 use crate::app::App;
 use crate::error::{Error, Result};
 
@@ -23,7 +23,7 @@ impl Posted {
         let body = axum::body::to_bytes(request.into_body(), max_bytes).await;
         let body = body.map_err(|_| Error::TooLarge(format!("This form may hold at most {} KiB.", max_bytes >> 10)))?;
         let form =
-            Form { values: url::form_urlencoded::parse(&body).into_owned().take(100).collect(), problems: Vec::new() };
+            Form { values: url::form_urlencoded::parse(&body).into_owned().take(500).collect(), problems: Vec::new() };
         visit.check_csrf(&form).map(|()| Self { form })
     }
 
@@ -61,7 +61,6 @@ impl FromRequest<App> for Posted {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &App) -> Result<Self> {
-        let max_bytes = if request.uri().path().starts_with("/jobs/") { MAX_JOB_BYTES } else { MAX_BYTES };
-        Self::read(request, max_bytes).await
+        Self::read(request, MAX_BYTES).await
     }
 }

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{Extensions, StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect};
 use frontend::{AnyView, Form, Frame, Page, Viewer};
-use scheduler_bridge::request::Problem;
+use scheduler_bridge::problem::Problem;
 use subtle::ConstantTimeEq;
 use tower_cookies::cookie::SameSite;
 use tower_cookies::{Cookie, Cookies};

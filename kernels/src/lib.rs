@@ -13,6 +13,13 @@ pub enum Kernel {
 }
 
 impl Kernel {
+    /// The least that it takes: MiB of host memory, and seconds.
+    pub fn demands(&self) -> (i64, i64) {
+        match self {
+            Self::Matmul(options) => (options.precision.mebibytes(options.size) as i64, options.seconds.into()),
+        }
+    }
+
     pub fn run(&self) -> Result<(), Error> {
         match self {
             Self::Matmul(options) => matmul::run(options),

@@ -1,7 +1,11 @@
 //! Job requests, a site's hardware and rules, and the schedulers that run jobs. Nothing here knows HTTP or SQL.
 
+pub mod advisor;
+pub mod draft;
 pub mod embedded;
 pub mod host;
+pub mod output;
+pub mod problem;
 pub mod request;
 pub mod rules;
 pub mod scheduler;

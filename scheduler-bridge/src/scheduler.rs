@@ -2,20 +2,20 @@
 //!
 //! Every call is safe to repeat, and an event may be reported again after a restart, until the job is forgotten.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::host::Owner;
-use crate::rules::Needs;
+use crate::output::{Output, Task};
+use crate::rules::{Cap, Needs};
 use crate::units::JobId;
 
 pub trait Scheduler: Send + Sync {
-    fn submit(&self, ticket: Ticket);
+    fn submit(&self, tickets: Vec<Ticket>);
 
-    /// Ends the job, which is reported as [`Event::Ended`] or, if it had not started, [`Event::Withdrawn`].
-    fn cancel(&self, job: JobId);
-
-    /// Like `cancel`, but a job that has started carries on.
-    fn withdraw(&self, job: JobId);
+    /// Ends jobs. Each is reported as [`Event::Ended`] or, if it had not started, [`Event::Withdrawn`].
+    fn cancel(&self, jobs: &[(JobId, Cancel)]);
 
     /// The job's end is on record, so what is kept about it can go.
     fn forget(&self, job: JobId);
@@ -27,6 +27,13 @@ pub trait Scheduler: Send + Sync {
     fn fault(&self) -> Option<String>;
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cancel {
+    Always,
+    /// A job that has started carries on.
+    IfWaiting,
+}
+
 /// An admitted job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ticket {
@@ -34,18 +41,20 @@ pub struct Ticket {
     pub name: String,
     pub account: String,
     pub owner: Owner,
-    pub needs: Needs,
-    pub script: String,
+    pub needs: Arc<Needs>,
+    pub caps: Vec<Cap>,
+    pub task: Option<Task>,
+    pub script: Arc<str>,
     /// The working folder, relative to the owner's home.
     pub folder: String,
-    /// Where its output goes, relative to the owner's home.
-    pub log: String,
+    pub output: Output,
 }
 
 /// What a job was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub node: String,
+    pub partition: Option<String>,
     pub gpu_type: Option<String>,
     /// Indexes of cards on the node.
     pub cards: Vec<u32>,
@@ -94,9 +103,6 @@ pub enum JobState {
 }
 
 impl JobState {
-    pub const ALL: [Self; 7] =
-        [Self::Pending, Self::Running, Self::Completed, Self::Failed, Self::Cancelled, Self::Timeout, Self::NodeFail];
-
     pub fn is_active(self) -> bool {
         matches!(self, Self::Pending | Self::Running)
     }

@@ -145,6 +145,21 @@ fn number_and_unit(text: &str) -> Option<(f64, String)> {
     Some((number.parse().ok()?, unit.trim().to_lowercase()))
 }
 
+impl MebiBytes {
+    /// Reads exactly what sbatch reads: a whole number of megabytes, or one with K, M, G or T and perhaps a B.
+    pub fn from_slurm(text: &str) -> Option<Self> {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '+').unwrap_or(text.len()));
+        let number: i64 = number.parse().ok().filter(|number| *number < 1 << 40)?;
+        Some(Self(match unit.to_ascii_lowercase().as_str() {
+            "k" | "kb" => (number + 1023) / 1024,
+            "" | "m" | "mb" => number,
+            "g" | "gb" => number << 10,
+            "t" | "tb" => number << 20,
+            _ => return None,
+        }))
+    }
+}
+
 impl FromStr for MebiBytes {
     type Err = String;
 
@@ -157,6 +172,7 @@ impl FromStr for MebiBytes {
             "m" | "mb" | "mib" => 1.0,
             "g" | "gb" | "gib" => 1024.0,
             "t" | "tb" | "tib" => 1024.0 * 1024.0,
+            "" if number == 0.0 => 1.0,
             "" => return Err(format!("Add a unit: {number}G for gigabytes, or {number}M for megabytes.")),
             _ => return Err(unreadable()),
         };
@@ -167,6 +183,7 @@ impl FromStr for MebiBytes {
 impl fmt::Display for MebiBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 % 1024 {
+            _ if self.0 == 0 => f.write_str("0"),
             0 => write!(f, "{}G", self.0 / 1024),
             _ => write!(f, "{}M", self.0),
         }
@@ -174,31 +191,51 @@ impl fmt::Display for MebiBytes {
 }
 
 impl Minutes {
+    pub const UNLIMITED: Self = Self(i64::MAX);
+
     pub fn seconds(self) -> i64 {
         self.0.saturating_mul(60)
+    }
+
+    /// Without days, as limits in GPU-hours are thought of.
+    pub fn in_hours(self) -> String {
+        match (self.0 / 60, self.0 % 60) {
+            (hours @ 24.., 0) => format!("{hours} h"),
+            (hours @ 24.., minutes) if self != Self::UNLIMITED => format!("{hours} h {minutes} min"),
+            _ => self.to_string(),
+        }
     }
 
     /// The form that `--time` takes.
     pub fn slurm(self) -> String {
         let clock = format!("{:02}:{:02}:00", self.0 / 60 % 24, self.0 % 60);
         match self.0 / 1440 {
+            _ if self == Self::UNLIMITED => "UNLIMITED".into(),
             0 => clock,
             days => format!("{days}-{clock}"),
         }
     }
 
-    /// Seconds in one of sbatch's forms: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
-    fn slurm_seconds(text: &str) -> Option<f64> {
-        let whole = |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse::<f64>().ok())?;
+    /// Reads exactly what sbatch reads: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or `UNLIMITED`.
+    pub fn from_slurm(text: &str) -> Option<Self> {
+        if ["-1", "infinite", "unlimited"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+            return Some(Self::UNLIMITED);
+        }
+        let whole =
+            |part: &str| part.bytes().all(|b| b.is_ascii_digit()).then(|| part.parse::<u32>().ok())?.map(u64::from);
         let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
-        let parts = clock.split(':').map(whole).collect::<Option<Vec<_>>>()?;
-        let weights: &[f64] = match (days, parts.len()) {
-            (_, 4..) => return None,
-            (None, 1 | 2) => &[60.0, 1.0],
-            _ => &[3600.0, 60.0, 1.0],
+        let parts = if days.is_some() && clock.is_empty() {
+            vec![0]
+        } else {
+            clock.split(':').map(whole).collect::<Option<_>>()?
         };
-        let clock: f64 = parts.iter().zip(weights).map(|(part, weight)| part * weight).sum();
-        Some(days.map_or(Some(0.0), whole)? * 86_400.0 + clock)
+        let weights: &[u64] = match (days, parts.len()) {
+            (_, 4..) => return None,
+            (None, 1 | 2) => &[60, 1],
+            _ => &[3600, 60, 1],
+        };
+        let clock: u64 = parts.iter().zip(weights).map(|(part, weight)| part * weight).sum();
+        Some(Self((days.map_or(Some(0), whole)? * 86_400 + clock).div_ceil(60).cast_signed()))
     }
 
     /// Seconds in words, such as `90m`, `1.5 h` or `1 d 12 h`.
@@ -224,16 +261,18 @@ impl FromStr for Minutes {
     /// Takes sbatch's forms and spoken ones, and rounds up to a minute as sbatch does.
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        (text.len() <= 64)
-            .then(|| Self::slurm_seconds(text).or_else(|| Self::spoken_seconds(text)))
-            .flatten()
-            .map(|seconds| Self((seconds.round() / 60.0).ceil() as i64))
+        let spoken = || Some(text).filter(|text| text.len() <= 64).and_then(Self::spoken_seconds);
+        Self::from_slurm(text)
+            .or_else(|| spoken().map(|seconds| Self((seconds.round() / 60.0).ceil().min(1e12) as i64)))
             .ok_or_else(|| format!("“{text}” is not a length of time. Write it like 30m, 2h, 1d 12h or 02:30:00."))
     }
 }
 
 impl fmt::Display for Minutes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::UNLIMITED {
+            return f.write_str("unlimited");
+        }
         let parts = [(self.0 / 1440, "d"), (self.0 / 60 % 24, "h"), (self.0 % 60, "min")];
         let words: Vec<_> = parts.iter().filter(|(n, _)| *n != 0).map(|(n, unit)| format!("{n} {unit}")).collect();
         f.write_str(&if words.is_empty() { "0 min".into() } else { words.join(" ") })

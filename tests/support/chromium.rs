@@ -76,6 +76,21 @@ impl Chromium {
         }
     }
 
+    pub async fn paste(&self, name: &str, text: &str) {
+        let script = "const field = document.getElementById(arguments[0]); field.select(); document.execCommand('insertText', false, arguments[1])";
+        self.page.execute(script, vec![name.into(), text.into()]).await.unwrap();
+    }
+
+    pub async fn value(&self, name: &str) -> String {
+        self.find(&format!("[name='{name}']")).await.prop("value").await.unwrap().unwrap()
+    }
+
+    /// The element, if it is there once the form has been checked.
+    pub async fn settled(&self, selector: &str) -> Option<Element> {
+        until("the form is checked", async || self.page.find(Locator::Css("form[aria-busy]")).await.err()).await;
+        self.page.find(Locator::Css(selector)).await.ok()
+    }
+
     /// Clicks the button, link or choice with that label.
     pub async fn click(&self, label: &str) {
         let path = format!(

@@ -40,6 +40,10 @@ impl Page {
         Html::parse_document(&self.html).select(&css(selector)).map(words).collect()
     }
 
+    pub fn attribute(&self, selector: &str, name: &str) -> Option<String> {
+        Html::parse_document(&self.html).select(&css(selector)).next()?.attr(name).map(String::from)
+    }
+
     pub fn text(&self) -> String {
         self.all("main").concat()
     }
@@ -120,10 +124,18 @@ impl Client {
         self.fill(&self.get(page).await, action, values, None).await
     }
 
-    /// `file` is the name and content of a program to upload.
-    pub async fn fill(&self, page: &Page, action: &str, values: &[(&str, &str)], file: Option<(&str, &[u8])>) -> Page {
+    /// `file` is a file field, with a file's name and content. A value whose name starts with `+` is a button's.
+    pub async fn fill(
+        &self,
+        page: &Page,
+        action: &str,
+        values: &[(&str, &str)],
+        file: Option<(&str, &str, Vec<u8>)>,
+    ) -> Page {
         let (action, mut fields, takes_files) = page.form(action);
         for (name, value) in values {
+            fields.extend(name.strip_prefix('+').map(|button| (button.into(), String::new())));
+            let name = &name.trim_start_matches('+');
             let field = fields.iter_mut().find(|field| field.0 == *name);
             field.unwrap_or_else(|| panic!("the form for {action} has no field {name}")).1 =
                 value.replace('\n', "\r\n");
@@ -132,9 +144,14 @@ impl Client {
         if !takes_files {
             return self.send(request.form(&fields)).await;
         }
-        let (file_name, content) = file.unwrap_or_default();
+        let (file_field, file_name, content) = file.unwrap_or_default();
         let parts = fields.into_iter().fold(multipart::Form::new(), |parts, (name, value)| match name.as_str() {
-            "program" => parts.part(name, multipart::Part::bytes(content.to_vec()).file_name(file_name.to_owned())),
+            _ if name == file_field => {
+                parts.part(name, multipart::Part::bytes(content.clone()).file_name(file_name.to_owned()))
+            }
+            _ if name == "script_file" || name.starts_with("upload:") => {
+                parts.part(name, multipart::Part::text("").file_name(""))
+            }
             _ => parts.text(name, value),
         });
         self.send(request.multipart(parts)).await

@@ -14,7 +14,7 @@ pub use smtp::Smtp;
 pub const PASSWORD: &str = "Velvet-otter-compass-7";
 
 /// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Asks until there is an answer.
 pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {

@@ -22,12 +22,14 @@ pub fn listen(target: &EventTarget, event: &str, handler: impl FnMut(Event) + 's
 }
 
 /// Each top-level element of `html` replaces the page's element of the same id, if it differs.
-/// Keyboard focus stays on the link or button that had it.
+/// Keyboard focus stays on the link or control that had it.
 pub fn replace_parts(html: &str) -> Result<(), JsValue> {
     let page = document();
     let template: HtmlTemplateElement = page.create_element("template")?.unchecked_into();
     template.set_inner_html(html);
-    let focused = page.active_element().map(|element| element.outer_html());
+    let mark =
+        |element: &Element| Some(element.id()).filter(|id| !id.is_empty()).unwrap_or_else(|| element.outer_html());
+    let focused = page.active_element().as_ref().map(mark);
     while let Some(part) = template.content().first_element_child() {
         part.remove();
         let Some(old) = page.get_element_by_id(&part.id()).filter(|old| !old.is_equal_node(Some(&part))) else {
@@ -36,12 +38,10 @@ pub fn replace_parts(html: &str) -> Result<(), JsValue> {
         let had_focus = old.matches(":focus-within")?;
         old.replace_with_with_node_1(&part)?;
         if had_focus {
-            let controls = part.query_selector_all("a, button, [tabindex]")?.values().into_iter().flatten();
+            let controls =
+                part.query_selector_all("a, button, input, select, [tabindex]")?.values().into_iter().flatten();
             let mut controls = controls.map(JsCast::unchecked_into::<HtmlElement>);
-            controls
-                .find(|control| Some(control.outer_html()) == focused)
-                .map(|control| control.focus())
-                .transpose()?;
+            controls.find(|control| Some(mark(control)) == focused).map(|control| control.focus()).transpose()?;
         }
     }
     Ok(())

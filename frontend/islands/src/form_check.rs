@@ -1,57 +1,111 @@
 //! Has the server judge a form while it is being filled in.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use leptos::prelude::*;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::{JsFuture, spawn_local};
-use web_sys::{FormData, HtmlFormElement, RequestInit, Response, UrlSearchParams};
+use web_sys::{Element, FormData, HtmlFormElement, HtmlInputElement, RequestInit, Response, UrlSearchParams};
 
 use crate::dom::{anchor, listen, replace_parts};
 
 /// How long typing must pause before the server is asked.
 const PAUSE: Duration = Duration::from_millis(150);
 
-/// After each edit, posts the enclosing form to `url` and shows the parts that come back.
+/// One question is out at a time, and its answer is shown only if nothing was edited meanwhile.
+struct Checker {
+    form: HtmlFormElement,
+    url: String,
+    edits: Cell<u32>,
+    busy: Cell<bool>,
+    /// The name and value of a button that was clicked, until an answer to it is shown.
+    clicked: RefCell<Option<(String, String)>>,
+}
+
+/// After each edit, and for each button marked `data-check`, posts the enclosing form to `url` and shows what comes back.
 #[island]
 pub fn FormCheck(url: String) -> impl IntoView {
     anchor(move |element| {
         let form: HtmlFormElement = element.closest("form")?.ok_or("not inside a form")?.unchecked_into();
-        let edits = Rc::new(Cell::new(0_u32));
-        listen(&form.clone(), "input", move |_| {
-            let (form, url, edits, this_edit) = (form.clone(), url.clone(), edits.clone(), edits.get() + 1);
-            edits.set(this_edit);
-            let check = async move {
-                // If the server cannot be reached, the form is still judged when it is sent.
-                if edits.get() == this_edit
-                    && let Ok(Some(html)) = post(&url, &form).await
-                    && edits.get() == this_edit
-                {
-                    replace_parts(&html).unwrap_throw();
-                }
-            };
-            set_timeout(move || spawn_local(check), PAUSE);
+        let checker =
+            Rc::new(Checker { form: form.clone(), url, edits: 0.into(), busy: false.into(), clicked: None.into() });
+        let for_clicks = checker.clone();
+        listen(&form, "input", move |_| checker.clone().ask_after(PAUSE))?;
+        listen(&form, "click", move |event| {
+            let button =
+                event.target().and_then(|target| target.unchecked_into::<Element>().closest("[data-check]").ok()?);
+            if let Some(button) = button {
+                event.prevent_default();
+                for_clicks.clicked.replace(button.get_attribute("name").zip(button.get_attribute("value")));
+                for_clicks.clone().ask_after(Duration::ZERO);
+            }
         })
     })
 }
 
-/// A chosen file is sent as its name alone.
-async fn post(url: &str, form: &HtmlFormElement) -> Result<Option<String>, JsValue> {
-    let fields = UrlSearchParams::new()?;
-    for entry in FormData::new_with_form(form)?.entries() {
-        let entry: js_sys::Array = entry?.unchecked_into();
-        let value = entry.get(1);
-        let value = if value.is_string() { value } else { js_sys::Reflect::get(&value, &"name".into())? };
-        fields.append(&entry.get(0).as_string().unwrap_or_default(), &value.as_string().unwrap_or_default());
+impl Checker {
+    fn ask_after(self: Rc<Self>, pause: Duration) {
+        let this_edit = self.edits.get() + 1;
+        self.edits.set(this_edit);
+        let _ = self.form.set_attribute("aria-busy", "true");
+        let ask = async move {
+            if self.edits.get() != this_edit || self.busy.replace(true) {
+                return;
+            }
+            let answer = self.post().await;
+            self.busy.set(false);
+            if self.edits.get() != this_edit {
+                return self.ask_after(PAUSE);
+            }
+            self.clicked.take();
+            // If the server cannot be reached, the form is still judged when it is sent.
+            if let Ok(Some(html)) = answer {
+                replace_parts(&html).and_then(|()| self.take_values()).unwrap_throw();
+            }
+            let _ = self.form.remove_attribute("aria-busy");
+        };
+        set_timeout(move || spawn_local(ask), pause);
     }
-    let request = RequestInit::new();
-    request.set_method("POST");
-    request.set_body(&fields);
-    let response: Response = JsFuture::from(window().fetch_with_str_and_init(url, &request)).await?.unchecked_into();
-    if !response.ok() || response.redirected() {
-        return Ok(None);
+
+    async fn post(&self) -> Result<Option<String>, JsValue> {
+        let (fields, request) = (FormData::new_with_form(&self.form)?, RequestInit::new());
+        if let Some((name, value)) = self.clicked.borrow().as_ref() {
+            fields.append_with_str(name, value)?;
+        }
+        request.set_method("POST");
+        match self.form.has_attribute("enctype") {
+            true => request.set_body(&fields),
+            false => request.set_body(&UrlSearchParams::new_with_str_sequence_sequence(&fields)?.into()),
+        }
+        let response: Response =
+            JsFuture::from(window().fetch_with_str_and_init(&self.url, &request)).await?.unchecked_into();
+        if !response.ok() || response.redirected() {
+            return Ok(None);
+        }
+        Ok(JsFuture::from(response.text()?).await?.as_string())
     }
-    Ok(JsFuture::from(response.text()?).await?.as_string())
+
+    /// Gives each control the value that the server's part `#values` has for it. Chosen files have been taken.
+    fn take_values(&self) -> Result<(), JsValue> {
+        let Some(values) = document().get_element_by_id("values") else { return Ok(()) };
+        let values = js_sys::JSON::parse(&values.get_attribute("data-values").unwrap_or_default())?;
+        for control in self.form.query_selector_all("input, select, textarea")?.values() {
+            // All three kinds have the properties that are used here.
+            let control: HtmlInputElement = control?.unchecked_into();
+            let errors = document().get_element_by_id(&format!("{}-errors", control.id()));
+            control.set_attribute(
+                "aria-invalid",
+                &errors.is_some_and(|errors| errors.child_element_count() > 0).to_string(),
+            )?;
+            match (control.type_().as_str(), js_sys::Reflect::get(&values, &control.name().into())?.as_string()) {
+                ("file", _) => control.set_value(""),
+                ("radio", Some(value)) => control.set_checked(control.value() == value),
+                (_, Some(value)) if value != control.value() => control.set_value(&value),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
 }

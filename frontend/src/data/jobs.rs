@@ -1,5 +1,6 @@
 use scheduler_bridge::host::Listing;
-use scheduler_bridge::request::Problem;
+use scheduler_bridge::output::Task;
+use scheduler_bridge::problem::Problem;
 use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes, Price};
 use serde::Serialize;
@@ -13,6 +14,11 @@ pub struct Job {
     pub name: Option<String>,
     pub user: String,
     pub project: String,
+    /// Its place in an array.
+    pub task: Option<Task>,
+    /// Known once it has started.
+    pub partition: Option<String>,
+    pub qos: Option<String>,
     pub state: JobState,
     /// Why it waits, or what went wrong outside its own commands.
     pub reason: Option<String>,
@@ -41,6 +47,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// The first job of its array, or itself.
+    pub fn first(&self) -> JobId {
+        self.task.map_or(self.id, |task| task.array)
+    }
+
     /// When its time limit ends it, if it is running.
     pub fn deadline(&self) -> Option<Time> {
         self.started_at.map(|start| start + chrono::Duration::minutes(self.time_limit_minutes.0))
@@ -80,7 +91,12 @@ pub struct JobProgress {
 pub struct Preview {
     pub accepted: bool,
     pub problems: Vec<Problem>,
+    pub warnings: Vec<Problem>,
     pub script: String,
+    /// Those that could run it.
+    pub gpu_types: Vec<String>,
+    /// More than one for an array.
+    pub jobs: u64,
     /// Nothing while the request cannot be priced.
     pub hold_gpu_seconds: Option<GpuSeconds>,
     pub left_gpu_seconds: Option<GpuSeconds>,
@@ -126,4 +142,14 @@ pub struct CardUse {
     pub index: u32,
     pub gpu_type: String,
     pub job: Option<Job>,
+}
+
+#[derive(Debug)]
+pub struct SavedJob {
+    pub id: i64,
+    pub name: String,
+    pub user: String,
+    /// The viewer saved it.
+    pub own: bool,
+    pub shared_with: Option<String>,
 }

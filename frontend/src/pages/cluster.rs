@@ -11,6 +11,8 @@ use crate::ui::table::{pager, query};
 use crate::ui::text::{memory, moment};
 use crate::ui::{Card, action, empty, heading};
 
+const NODES_SHOWN: usize = 40;
+
 /// Memory and price, in a few words.
 pub(super) fn describe(gpu: &GpuSupply) -> String {
     let memory = gpu.memory_gb.map(|size| format!("{size} GB · ")).unwrap_or_default();
@@ -83,8 +85,14 @@ fn node(node: NodeUse, simulated: bool) -> impl IntoView {
 
 pub fn cluster_parts(cluster: Cluster) -> AnyView {
     let types = supply(&cluster);
-    let nodes = cluster.nodes.into_iter().map(|each| node(each, cluster.simulated)).collect_view();
-    view! { <Card id="types" title="GPU types">{types}</Card><div class="stack" id="nodes">{nodes}</div> }.into_any()
+    let mut nodes = cluster.nodes;
+    let more = nodes.len().checked_sub(NODES_SHOWN).filter(|more| *more > 0).map(|more| {
+        nodes.sort_by_key(|node| (node.cpus_used == 0, node.cards.is_empty()));
+        view! { <p class="quiet">{format!("{more} more nodes are not shown. Those in use come first.")}</p> }
+    });
+    let nodes = nodes.into_iter().take(NODES_SHOWN).map(|each| node(each, cluster.simulated)).collect_view();
+    view! { <Card id="types" title="GPU types">{types}</Card><div class="halves" id="nodes">{nodes}{more}</div> }
+        .into_any()
 }
 
 pub fn cluster(cluster: Cluster) -> Page {

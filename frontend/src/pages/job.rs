@@ -42,8 +42,14 @@ fn explanation(job: &Job) -> Option<AnyView> {
 
 fn summary(job: &Job) -> AnyView {
     let action = format!("/jobs/{}/cancel", job.id);
-    let cancel = (job.state.is_active() && !job.cancel_requested)
-        .then(|| view! { <PostForm action=action><button class="danger">"Cancel job"</button></PostForm> }.into_any());
+    let one = (job.state.is_active() && !job.cancel_requested)
+        .then(|| view! { <button class="danger">"Cancel job"</button> });
+    let all =
+        job.task.map(|_| view! { <button class="danger" name="array" value="true">"Cancel its whole array"</button> });
+    let cancel = (one.is_some() || all.is_some())
+        .then(|| view! { <PostForm action=action class="buttons">{one}{all}</PostForm> });
+    let again = view! { <a class="button" href=format!("/jobs/new?from={}", job.id)>"Run again…"</a> };
+    let cancel = Some(view! { <div class="buttons">{again}{cancel}</div> }.into_any());
     let name = view! { <span>{title(job)}</span>{state(job)} };
     let head = heading(name, Some(format!("Job {} of {}", job.id, job.user)), cancel);
     view! { <div class="stack" id="summary">{head}{explanation(job)}</div> }.into_any()
@@ -59,6 +65,9 @@ fn details(job: &Job) -> AnyView {
     let ran = job.started_at.zip(job.ended_at).map(|(start, end)| duration((end - start).num_seconds()));
     let rows = [
         ("Project", Some(project_link(&job.project))),
+        ("Array", job.task.map(|task| format!("Task {} of array {}", task.index, task.array).into_any())),
+        ("Partition", job.partition.clone().map(IntoAny::into_any)),
+        ("QoS", job.qos.clone().map(IntoAny::into_any)),
         ("GPUs", Some(gpus(job).into_any())),
         ("Placed on", job.node.as_ref().map(|node| place(node).into_any())),
         ("CPU, memory", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),

@@ -12,5 +12,6 @@ pub mod jobs;
 pub mod password;
 pub mod project;
 pub mod projects;
+pub mod saved;
 pub mod usage;
 pub mod users;

@@ -1,7 +1,7 @@
 //! Forms. An error stands beside its field, and what was typed is kept, passwords aside.
 
 use leptos::prelude::*;
-use scheduler_bridge::request::Problem;
+use scheduler_bridge::problem::{Fix, Problem};
 
 use super::{Tone, notice};
 use crate::frame::frame;
@@ -28,39 +28,67 @@ impl Form {
         self.values.push((name.into(), value.into()));
     }
 
-    pub(crate) fn messages(&self, field: &str) -> Vec<String> {
-        self.problems.iter().filter(|problem| problem.field == field).map(|problem| problem.message.clone()).collect()
-    }
-
     /// The problems that concern no single field.
     pub(crate) fn general_problems(&self) -> AnyView {
-        self.messages("").into_iter().map(|message| notice(Tone::Bad, message)).collect_view().into_any()
+        self.problems
+            .iter()
+            .filter(|each| each.field.is_empty())
+            .map(|each| notice(Tone::Bad, problem(each)))
+            .collect_view()
+            .into_any()
     }
 
-    pub(crate) fn field<'a>(&'a self, name: &'static str, label: &'static str) -> Field<'a> {
-        Field { form: self, name, label, id: name.into(), hint: None, default: String::new(), required: true }
+    pub(crate) fn field(&self, name: &str, label: &str) -> Field<'_> {
+        let (id, name, label) = (name.into(), name.into(), label.into());
+        Field { form: self, name, label, id, hint: None, default: String::new(), required: true, quiet: false }
     }
 
     /// The errors of one field, as a part that an island can replace.
     pub(crate) fn errors(&self, field: &str, id: &str) -> AnyView {
-        let messages = self.messages(field).into_iter().map(|message| view! { <p>{message}</p> });
+        let messages = self
+            .problems
+            .iter()
+            .filter(|each| each.field == field)
+            .map(|each| problem(&Problem { line: None, ..each.clone() }));
         view! { <div class="errors" id=format!("{id}-errors")>{messages.collect_view()}</div> }.into_any()
     }
 }
 
+/// Sends its form with the fix's edits. With the islands awake, the page is not left.
+pub fn fix_button(fix: &Fix) -> AnyView {
+    let mut letters = fix.label.chars();
+    let label: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
+    let edits = serde_json::to_string(&fix.edits).unwrap_or_default();
+    view! { <button class="fix" name="fix" value=edits formnovalidate data-check="">{label}</button> }.into_any()
+}
+
+pub fn problem(problem: &Problem) -> AnyView {
+    let line = problem.line.map(|line| format!("Line {line}: ")).unwrap_or_default();
+    let fixes = (!problem.fixes.is_empty())
+        .then(|| view! { <div class="buttons">{problem.fixes.iter().map(fix_button).collect_view()}</div> });
+    view! { <p>{line + &problem.cause}</p>{fixes} }.into_any()
+}
+
+/// A radio button in the shape of a card.
+pub fn choice(name: &str, value: &str, checked: bool, content: AnyView) -> AnyView {
+    let (id, name, value) = (format!("{name}={value}"), name.to_owned(), value.to_owned());
+    view! { <label class="choice"><input type="radio" id=id name=name value=value checked=checked /><span>{content}</span></label> }.into_any()
+}
+
 pub struct Field<'a> {
     form: &'a Form,
-    name: &'static str,
-    label: &'static str,
+    name: String,
+    label: String,
     id: String,
     hint: Option<String>,
     default: String,
     required: bool,
+    quiet: bool,
 }
 
 impl Field<'_> {
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(hint.into()).filter(|hint| !hint.is_empty()), ..self }
     }
 
     pub fn default(self, default: impl ToString) -> Self {
@@ -69,6 +97,16 @@ impl Field<'_> {
 
     pub fn optional(self) -> Self {
         Self { required: false, ..self }
+    }
+
+    /// Its problems are shown elsewhere.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
+    /// As a part that an island can replace.
+    pub fn label(&self) -> AnyView {
+        view! { <label for=self.id.clone() id=format!("{}-label", self.id)>{self.label.clone()}</label> }.into_any()
     }
 
     /// Keeps ids apart where a page has several forms with the same fields.
@@ -85,7 +123,7 @@ impl Field<'_> {
         let value = (!["password", "file"].contains(&kind)).then(|| self.current());
         let exact = (!["name", "organization"].contains(&autocomplete)).then_some("off");
         let control = view! {
-            <input type=kind name=self.name id=self.id.clone() value=value required=self.required
+            <input type=kind name=self.name.clone() id=self.id.clone() value=value required=self.required
                 autocomplete=autocomplete autocapitalize=exact spellcheck="false"
                 autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by() />
         };
@@ -96,23 +134,26 @@ impl Field<'_> {
         // Leptos does not escape a textarea's children. A parser drops the first line break, so one is added.
         let content = format!("\n{}", html_escape::encode_text(&self.current()));
         let control = view! {
-            <textarea name=self.name id=self.id.clone() rows=rows class=class required=self.required
+            <textarea name=self.name.clone() id=self.id.clone() rows=rows class=class required=self.required
                 spellcheck=(class == "code").then_some("false") autocapitalize=(class == "code").then_some("off")
                 autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by() inner_html=content></textarea>
         };
         self.around(control.into_any())
     }
 
-    /// Each choice is a value and its label.
+    /// Each choice is a value and its label. A value that is none of them is added, so that it is not lost unseen.
     pub fn select<V: Into<String>, L: Into<String>>(self, choices: impl IntoIterator<Item = (V, L)>) -> AnyView {
-        let current = self.current();
+        let (current, mut choices): (_, Vec<(String, String)>) =
+            (self.current(), choices.into_iter().map(|(value, label)| (value.into(), label.into())).collect());
+        if self.form.get(&self.name).is_some() && choices.iter().all(|choice| choice.0 != current) {
+            choices.push((current.clone(), if current.is_empty() { "Not chosen".into() } else { current.clone() }));
+        }
         let options = choices.into_iter().map(|(value, label)| {
-            let value: String = value.into();
             let selected = value == current;
-            view! { <option value=value selected=selected>{label.into()}</option> }
+            view! { <option value=value selected=selected>{label}</option> }
         });
         let control = view! {
-            <select name=self.name id=self.id.clone() autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by()>
+            <select name=self.name.clone() id=self.id.clone() autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by()>
                 {options.collect_view()}
             </select>
         };
@@ -122,20 +163,12 @@ impl Field<'_> {
     /// Each choice is a value and the content of its card.
     pub fn cards(self, choices: Vec<(String, AnyView)>) -> AnyView {
         let current = self.current();
-        let cards = choices.into_iter().map(|(value, content)| {
-            let checked = value == current;
-            view! {
-                <label class="choice">
-                    <input type="radio" name=self.name value=value checked=checked />
-                    <span>{content}</span>
-                </label>
-            }
-        });
+        let cards = choices.into_iter().map(|(value, content)| choice(&self.name, &value, value == current, content));
         view! {
-            <fieldset class="field" id=self.id.clone()>
-                <legend>{self.label}</legend>
+            <fieldset class="field" id=format!("{}-field", self.id)>
+                <legend>{self.label.clone()}</legend>
                 <div class="choices">{cards.collect_view()}</div>
-                {self.form.errors(self.name, &self.id)}
+                {self.form.errors(&self.name, &self.id)}
             </fieldset>
         }
         .into_any()
@@ -148,7 +181,7 @@ impl Field<'_> {
     }
 
     fn current(&self) -> String {
-        self.form.get(self.name).unwrap_or(&self.default).into()
+        self.form.get(&self.name).unwrap_or(&self.default).into()
     }
 
     fn invalid(&self) -> Option<&'static str> {
@@ -157,7 +190,7 @@ impl Field<'_> {
 
     /// A refused form opens at its first fault, which on a phone may be far down.
     fn is_first_fault(&self) -> bool {
-        self.form.problems.first().is_some_and(|problem| problem.field == self.name)
+        self.form.get("csrf").is_some() && self.form.problems.first().is_some_and(|problem| problem.field == self.name)
     }
 
     fn described_by(&self) -> String {
@@ -166,16 +199,10 @@ impl Field<'_> {
     }
 
     fn around(self, control: AnyView) -> AnyView {
-        let hint = self.hint.map(|hint| view! { <p class="minor" id=format!("{}-hint", self.id)>{hint}</p> });
-        view! {
-            <div class="field">
-                <label for=self.id.clone()>{self.label}</label>
-                {control}
-                {self.form.errors(self.name, &self.id)}
-                {hint}
-            </div>
-        }
-        .into_any()
+        let hint = self.hint.clone().map(|hint| view! { <p class="minor" id=format!("{}-hint", self.id)>{hint}</p> });
+        let errors = self.form.errors(if self.quiet { "none" } else { &self.name }, &self.id);
+        view! { <div class="field" id=format!("{}-field", self.id)>{self.label()}{control}{errors}{hint}</div> }
+            .into_any()
     }
 }
 

@@ -34,7 +34,8 @@ pub fn state(job: &Job) -> AnyView {
 }
 
 pub fn title(job: &Job) -> String {
-    job.name.clone().unwrap_or_else(|| format!("Job {}", job.id))
+    let name = job.name.clone().unwrap_or_else(|| format!("Job {}", job.first()));
+    job.task.map_or(name.clone(), |task| format!("{name} [{}]", task.index))
 }
 
 pub fn job_link(job: &Job) -> AnyView {
@@ -45,7 +46,7 @@ pub fn gpus(job: &Job) -> String {
     match (job.gpus, &job.gpu_type) {
         (0, _) => "None".into(),
         (count, None) => format!("{} of any type", counted(count, "GPU")),
-        (count, Some(name)) if job.simulated && name != "simulated" => format!("{count} × {name} (simulated)"),
+        (count, Some(name)) if job.simulated && name != "simulated" => format!("{count} × {name}, simulated"),
         (count, Some(name)) => format!("{count} × {name}"),
     }
 }

@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Error, Resources};
 
-pub const SIZES: RangeInclusive<i64> = 1..=32_768;
+const SIZES: RangeInclusive<i64> = 1..=32_768;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -34,7 +34,7 @@ pub struct Options {
     pub resources: Resources,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     #[default]
@@ -43,7 +43,7 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
             Self::F64 => "f64",

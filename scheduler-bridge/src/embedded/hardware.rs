@@ -9,7 +9,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-use crate::site::{Node, Site};
+use crate::site::{Names, NodeGroup, Site};
 use crate::units::MebiBytes;
 
 const SIMULATED_TYPE: &str = "simulated";
@@ -79,8 +79,10 @@ impl Machine {
             site.gpus.entry(device.gpu_type.clone()).or_default().memory_gb.get_or_insert(device.memory_gb);
         }
         match site.nodes.as_slice() {
-            [] => site.nodes.push(this_node(found)),
-            [node] if node.gpus == found => {}
+            [] => {
+                site.nodes.push(NodeGroup { partitions: site.partitions.keys().cloned().collect(), ..this_node(found) })
+            }
+            [node] if node.gpus == found && node.names.all.len() == 1 => {}
             _ if devices.is_empty() => {}
             _ => return Err(HardwareError::Mismatch(format!("the GPUs {found:?}"))),
         }
@@ -93,8 +95,13 @@ impl Machine {
         self.devices.is_empty()
     }
 
+    /// Every node, with its group.
+    pub fn nodes(&self) -> impl Iterator<Item = (&String, &NodeGroup)> {
+        self.site.nodes.iter().flat_map(|group| group.names.all.iter().map(move |name| (name, group)))
+    }
+
     /// The type of each of a node's cards, by index.
-    pub fn cards<'a>(&'a self, node: &'a Node) -> Vec<&'a str> {
+    pub fn cards<'a>(&'a self, node: &'a NodeGroup) -> Vec<&'a str> {
         if self.is_simulated() {
             node.gpus.iter().flat_map(|(name, count)| std::iter::repeat_n(name.as_str(), *count as usize)).collect()
         } else {
@@ -103,17 +110,19 @@ impl Machine {
     }
 }
 
-fn this_node(found: BTreeMap<String, u32>) -> Node {
+fn this_node(found: BTreeMap<String, u32>) -> NodeGroup {
     let system = rustix::system::sysinfo();
     let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
     let gpus = if found.is_empty() { [(SIMULATED_TYPE.into(), SIMULATED_SLOTS)].into() } else { found };
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    Node {
-        name: host.split('.').next().unwrap_or_default().into(),
+    let name = host.split('.').next().unwrap_or_default().to_owned();
+    NodeGroup {
+        names: Names::try_from(name).unwrap_or_else(|_| Names { pattern: "node".into(), all: vec!["node".into()] }),
         // Every card can be in use at once, even on a machine with fewer cores than cards.
         cpus: cpus.max(gpus.values().sum()),
-        memory_mb: MebiBytes((system.totalram as i64 * i64::from(system.mem_unit)) >> 20),
+        memory: MebiBytes((system.totalram as i64 * i64::from(system.mem_unit)) >> 20),
         gpus,
+        ..NodeGroup::default()
     }
 }
 
@@ -144,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_site_file_for_other_hardware_is_refused() {
-        let error = Machine::new(Site::load("example").unwrap(), vec![card(0, "Tesla T4")]).unwrap_err();
+        let error = Machine::new(Site::load("lille").unwrap(), vec![card(0, "Tesla T4")]).unwrap_err();
         assert!(error.to_string().contains("\"t4\": 1"), "{error}");
     }
 }

@@ -22,7 +22,7 @@ pub use supervisor::supervise;
 use tokio::sync::{Notify, mpsc};
 
 use crate::host::Host;
-use crate::scheduler::{Event, Placement, Scheduler, Ticket};
+use crate::scheduler::{Cancel, Event, Placement, Scheduler, Ticket};
 use crate::units::JobId;
 
 #[derive(Clone)]
@@ -65,7 +65,12 @@ impl Embedded {
         let this = Self(Arc::new(Shared { machine, host, spool: Spool::open(data_dir)?, clock, events, state }));
         for launch in this.0.spool.launches()?.into_iter().filter(|launch| launch.ticket.job != probe::JOB) {
             let mut state = this.state();
-            state.queue.occupy(launch.ticket.job, launch.ticket.needs.clone(), launch.placement.clone());
+            state.queue.occupy(
+                launch.ticket.job,
+                launch.ticket.needs.clone(),
+                launch.ticket.caps.clone(),
+                launch.placement.clone(),
+            );
             this.begin(&mut state, launch);
         }
         this.watch_sandbox().await;
@@ -98,37 +103,38 @@ impl Embedded {
         Launch { ticket, placement, devices, read_only: site.read_only.clone(), at: (self.0.clock)() }
     }
 
-    fn stop(&self, job: JobId, even_if_started: bool) {
-        let mut state = self.state();
-        match state.jobs.get(&job) {
-            Some(Stage::Started(cancel)) if even_if_started => cancel.notify_one(),
-            Some(Stage::Started(_) | Stage::Withdrawn) => {}
-            Some(Stage::Waiting(_)) | None => {
-                state.jobs.insert(job, Stage::Withdrawn);
-                state.queue.remove(job);
-                self.report(Event::Withdrawn { job });
-                self.start_what_can(&mut state);
-            }
-        }
+    fn withdraw_one(&self, state: &mut State, job: JobId) {
+        state.jobs.insert(job, Stage::Withdrawn);
+        state.queue.remove(job);
+        self.report(Event::Withdrawn { job });
     }
 }
 
 impl Scheduler for Embedded {
-    fn submit(&self, ticket: Ticket) {
+    fn submit(&self, tickets: Vec<Ticket>) {
         let mut state = self.state();
-        if !state.jobs.contains_key(&ticket.job) {
-            state.queue.add(ticket.job, ticket.needs.clone());
-            state.jobs.insert(ticket.job, Stage::Waiting(Box::new(ticket)));
+        let known = state.jobs.len();
+        for ticket in tickets {
+            if !state.jobs.contains_key(&ticket.job) {
+                state.queue.add(ticket.job, ticket.needs.clone(), ticket.caps.clone());
+                state.jobs.insert(ticket.job, Stage::Waiting(Box::new(ticket)));
+            }
+        }
+        if state.jobs.len() > known {
             self.start_what_can(&mut state);
         }
     }
 
-    fn cancel(&self, job: JobId) {
-        self.stop(job, true);
-    }
-
-    fn withdraw(&self, job: JobId) {
-        self.stop(job, false);
+    fn cancel(&self, jobs: &[(JobId, Cancel)]) {
+        let mut state = self.state();
+        for (job, when) in jobs {
+            match state.jobs.get(job) {
+                Some(Stage::Started(cancel)) if *when == Cancel::Always => cancel.notify_one(),
+                Some(Stage::Started(_) | Stage::Withdrawn) => {}
+                Some(Stage::Waiting(_)) | None => self.withdraw_one(&mut state, *job),
+            }
+        }
+        self.start_what_can(&mut state);
     }
 
     fn forget(&self, job: JobId) {
@@ -144,11 +150,12 @@ impl Scheduler for Embedded {
             _ if state.fault.is_some() => "The sandbox is not working; an admin must mend it",
             (None | Some(Stage::Started(_)), _) => "About to start",
             (Some(Stage::Withdrawn), _) => "Being cancelled",
-            (_, Wait::Gpus) => "Waiting for GPUs to come free",
-            (_, Wait::Cpus) => "Waiting for CPUs to come free",
-            (_, Wait::Memory) => "Waiting for memory to come free",
-            (_, Wait::EarlierJobs) => "Waiting behind earlier jobs",
-            (_, Wait::NoSuchNode) => "No node has the hardware for it any more; cancel it and submit again",
+            (_, Err(cap)) => &cap.reason,
+            (_, Ok(Wait::Gpus)) => "Waiting for GPUs to come free",
+            (_, Ok(Wait::Cpus)) => "Waiting for CPUs to come free",
+            (_, Ok(Wait::Memory)) => "Waiting for memory to come free",
+            (_, Ok(Wait::EarlierJobs)) => "Waiting behind earlier jobs",
+            (_, Ok(Wait::NoSuchNode)) => "No node has the hardware for it any more; cancel it and submit again",
         };
         words.into()
     }

@@ -13,7 +13,7 @@ use crate::units::{JobId, MebiBytes, Minutes};
 
 /// No real job and no real account has the id 0.
 pub const JOB: JobId = JobId(0);
-const LOG: &str = "probe.out";
+const LOG: &str = "slurm-0.out";
 const RETRY: Duration = Duration::from_secs(10);
 
 impl Embedded {
@@ -37,8 +37,7 @@ impl Embedded {
 
     async fn probe(&self) -> Option<String> {
         let owner = Owner { id: 0, name: "probe".into(), link: None, projects: Vec::new() };
-        let needs =
-            Needs { gpu_types: Default::default(), gpus: 0, cpus: 1, memory: MebiBytes(1), time_limit: Minutes(1) };
+        let needs = Needs { cpus: 1, memory: MebiBytes(1), time_limit: Minutes(1), ..Needs::default() }.into();
         let ticket = Ticket {
             job: JOB,
             name: "probe".into(),
@@ -47,9 +46,12 @@ impl Embedded {
             needs,
             script: "#!/bin/bash".into(),
             folder: ".".into(),
-            log: LOG.into(),
+            output: Default::default(),
+            caps: Vec::new(),
+            task: None,
         };
-        let placement = Placement { node: "probe".into(), gpu_type: None, cards: Vec::new(), simulated: false };
+        let placement =
+            Placement { node: "probe".into(), partition: None, gpu_type: None, cards: Vec::new(), simulated: false };
         let _ = self.0.spool.remove(JOB);
         let outcome = self.follow(&self.launch(ticket, placement), &Notify::new()).await;
         let _ = self.0.spool.remove(JOB);

@@ -17,6 +17,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::spool::{Launch, Orders};
 use crate::host::{self, Identity};
+use crate::output::Names;
 
 const SYSTEM: [&str; 10] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"];
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -62,15 +63,7 @@ pub(super) fn start(orders: &Orders, status: &OwnedFd) -> io::Result<std::proces
     }
     // The group is the owner's own, except in project folders, where it is the project's.
     umask(Mode::from_raw_mode(if identity.gid == identity.uid { 0o007 } else { 0o027 }));
-    let (home, log) = identity
-        .in_home(|home| {
-            host::make_folder(&home, Path::new(&launch.ticket.folder))?;
-            let mut options = OpenOptions::new();
-            let log = host::open_regular(&home, &launch.ticket.log, options.append(true).create(true).mode(0o600))?;
-            Ok((home, File::from(log)))
-        })
-        .map_err(|cause| io::Error::other(format!("cannot write ~/{}: {cause}", launch.ticket.log)))?;
-    log.set_len(0)?;
+    let (home, [log, errors]) = identity.in_home(|home| open_output(&home, launch).map(|files| (home, files)))?;
 
     let mut plan = Plan::default();
     plan.add(&[&"--unshare-all", &"--unshare-user", &"--die-with-parent", &"--new-session", &"--as-pid-1"]);
@@ -99,9 +92,31 @@ pub(super) fn start(orders: &Orders, status: &OwnedFd) -> io::Result<std::proces
         .env_clear()
         .env("PATH", SYSTEM_PATH)
         .current_dir("/");
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command.stdin(Stdio::null()).stdout(log).stderr(errors);
     become_owner(&mut command, identity);
     command.spawn().map_err(|cause| io::Error::other(format!("cannot run bwrap: {cause}")))
+}
+
+/// Slurm fails a job whose output's folder is missing. A job's folder is new here, so it is made.
+fn open_output(home: &Dir, Launch { ticket, placement, .. }: &Launch) -> io::Result<[File; 2]> {
+    let names = Names {
+        job: ticket.job,
+        task: ticket.task,
+        name: &ticket.name,
+        user: &ticket.owner.name,
+        node: &placement.node,
+    };
+    let [log, errors] = ticket.output.files(&names).map(|name| {
+        let path = format!("{}/{name}", ticket.folder);
+        let open = || {
+            host::make_folder(home, Path::new(&path).parent().unwrap_or(Path::new(".")))?;
+            let file =
+                File::from(host::open_regular(home, &path, OpenOptions::new().append(true).create(true).mode(0o600))?);
+            if ticket.output.append { Ok(file) } else { file.set_len(0).map(|()| file) }
+        };
+        open().map_err(|cause: io::Error| io::Error::other(format!("cannot write ~/{path}: {cause}")))
+    });
+    Ok([log?, errors?])
 }
 
 fn add_devices_and_scratch(plan: &mut Plan, launch: &Launch) {
@@ -168,7 +183,16 @@ fn environment(Launch { ticket, placement, devices, .. }: &Launch, identity: &Id
     let home = identity.home_in_sandbox();
     let cards = placement.cards.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let uuids = devices.iter().map(|device| device.uuid.as_str()).collect::<Vec<_>>().join(",");
-    vec![
+    let of_array = ticket.task.iter().flat_map(|task| {
+        [
+            ("SLURM_ARRAY_JOB_ID", task.array.to_string()),
+            ("SLURM_ARRAY_TASK_ID", task.index.to_string()),
+            ("SLURM_ARRAY_TASK_COUNT", ticket.needs.copies.to_string()),
+        ]
+    });
+    let of_site = [("SLURM_JOB_PARTITION", &placement.partition), ("SLURM_JOB_QOS", &ticket.needs.qos)];
+    let always = [
+        ("SLURM_NTASKS", ticket.needs.tasks.to_string()),
         ("PATH", format!("{PROGRAM_FOLDER}:{SYSTEM_PATH}:/usr/local/cuda/bin")),
         ("HOME", home.display().to_string()),
         ("USER", identity.name.clone()),
@@ -177,7 +201,7 @@ fn environment(Launch { ticket, placement, devices, .. }: &Launch, identity: &Id
         ("LANG", "C.UTF-8".into()),
         ("TMPDIR", "/tmp".into()),
         ("PYTHONUNBUFFERED", "1".into()),
-        ("OMP_NUM_THREADS", ticket.needs.cpus.to_string()),
+        ("OMP_NUM_THREADS", ticket.needs.cpus_per_task.to_string()),
         ("CUDA_VISIBLE_DEVICES", if placement.simulated { cards.clone() } else { uuids }),
         ("GPUPORT_DEVICE", if devices.is_empty() { "cpu" } else { "cuda" }.into()),
         ("GPUPORT_SIMULATED", u8::from(placement.simulated).to_string()),
@@ -187,11 +211,16 @@ fn environment(Launch { ticket, placement, devices, .. }: &Launch, identity: &Id
         ("SLURM_JOB_NODELIST", placement.node.clone()),
         ("SLURM_JOB_GPUS", cards),
         ("SLURM_GPUS_ON_NODE", placement.cards.len().to_string()),
-        ("SLURM_CPUS_PER_TASK", ticket.needs.cpus.to_string()),
+        ("SLURM_CPUS_PER_TASK", ticket.needs.cpus_per_task.to_string()),
         ("SLURM_MEM_PER_NODE", ticket.needs.memory.0.to_string()),
         ("SLURM_SUBMIT_DIR", home.join(&ticket.folder).display().to_string()),
         ("SLURM_TMPDIR", "/tmp".into()),
-    ]
+    ];
+    always
+        .into_iter()
+        .chain(of_array)
+        .chain(of_site.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))))
+        .collect()
 }
 
 #[expect(unsafe_code)]

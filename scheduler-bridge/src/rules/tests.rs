@@ -1,84 +1,157 @@
 use super::*;
 
-const RICH: Standing = Standing { active_jobs: 0, left: Some(GpuSeconds::from_hours(1_000_000)) };
+fn court<'a>(site: &'a Site, standing: &'a Standing, embedded: bool) -> Court<'a> {
+    Court { site, standing, embedded, now: 1_800_000_000 }
+}
 
-pub fn request() -> JobRequest {
-    JobRequest {
-        name: "job".into(),
-        account: "lab".into(),
-        gpu_type: None,
-        gpus: 1,
-        cpus: 1,
-        memory: None,
-        time_limit: None,
-        body: "true".into(),
+fn script(site: &Site, options: &str) -> Script {
+    Script::read(&format!("#!/bin/bash\n#SBATCH {options}\ntrue\n"), site)
+}
+
+fn messages(site: &Site, standing: &Standing, options: &str) -> Vec<String> {
+    court(site, standing, false)
+        .judge(&script(site, options))
+        .problems
+        .into_iter()
+        .map(|problem| problem.message)
+        .collect()
+}
+
+fn member(projects: &[(&str, i64)]) -> Standing {
+    let projects = projects.iter().map(|(name, hours)| (name.to_string(), Some(GpuSeconds::from_hours(*hours))));
+    Standing { projects: Some(projects.collect()), ..Standing::default() }
+}
+
+#[test]
+fn a_refusal_gives_the_limit_the_value_and_the_ways_out() {
+    let expected = "Under gpu-default a job may have at most 48 GPU-hours, and this one asks for 1 × 72 h. \
+        To mend it, use --qos=gpu-big, or ask for at most 48 h.";
+    assert_eq!(messages(&Site::load("lille").unwrap(), &Standing::default(), "--gres=gpu:L40S -t 3-0"), [expected]);
+}
+
+#[test]
+fn all_problems_are_reported_at_once() {
+    let site = Site::load("lille").unwrap();
+    let verdict = court(&site, &member(&[("lab", 9)]), true)
+        .judge(&script(&site, "--gres=gpu:L40S:3 -c 99 --mem=1.5T -A other --hold"));
+    let fields: Vec<_> = verdict.problems.iter().map(|problem| problem.field.as_str()).collect();
+    assert_eq!(fields, ["script", "gpus", "cpus", "memory", "project", "gpus", "cpus", "memory", "script"]);
+    assert!(
+        verdict.problems.iter().all(|problem| problem.line == Some(2) && !problem.fixes.is_empty()),
+        "{verdict:#?}"
+    );
+}
+
+#[test]
+fn an_array_holds_for_every_task_at_the_dearest_price() {
+    let site = Site::parse(
+        "[gpus.a]\nprice = 2.5\n[gpus.b]\n[[nodes]]\nnames = 'n'\ncpus = 8\nmemory = '8G'\ngpus = { a = 2, b = 4 }",
+    )
+    .unwrap();
+    let hold = |options| {
+        court(&site, &member(&[("lab", 50)]), true)
+            .accept(&script(&site, options))
+            .map(|needs| needs.total_hold().hours())
+    };
+    assert_eq!([hold("-G 2 -a 1-10"), hold("-G 3 -a 1-10"), hold("-G 2 -a 1-11")], [Some(50.0), Some(30.0), None]);
+    let refusal = messages(&site, &member(&[("lab", 50), ("rich", 99)]), "-A lab -G 2 -a 1-11").concat();
+    assert!(refusal.ends_with("ask for at most 54 min, or use --array=1-10, or use --gpus=1."), "{refusal}");
+}
+
+#[test]
+fn job_caps_count_what_is_queued_and_a_qos_can_be_restricted() {
+    let text = include_str!("../../sites/lille.toml").replace("[qos.gpu-big]", "[qos.gpu-big]\nprojects = ['big']");
+    let site = Site::parse(&text).unwrap();
+    let busy = Standing { active_jobs: [("gpu-big".into(), 15)].into(), ..member(&[("big", 999)]) };
+    assert!(
+        messages(&site, &busy, "-G L40S:1 -q gpu-big -a 1-6")[0]
+            .contains("20 jobs waiting or running under gpu-big. You have 15")
+    );
+    assert_eq!(messages(&site, &busy, "-G L40S:1 -q gpu-big -a 1-5"), [""; 0]);
+    let small = member(&[("small", 999)]);
+    assert!(messages(&site, &small, "-G L40S:1 -q gpu-big")[0].starts_with("Project small may not use"));
+    assert!(!messages(&site, &small, "-G L40S:1 -t 49:00:00")[0].contains("gpu-big"));
+}
+
+#[test]
+fn the_embedded_executor_says_what_it_cannot_honour() {
+    let (site, standing) = (Site::load("proxima").unwrap(), Standing::default());
+    let cases = [
+        ("--hint=nomultithread", 0, 1),
+        ("--container-image=a --container-writable", 1, 0),
+        ("-N 2", 1, 0),
+        ("-G 6 -w proxima2", 1, 0),
+        ("-o /data/x", 1, 0),
+    ];
+    for (options, problems, warnings) in cases {
+        let verdict = |embedded| court(&site, &standing, embedded).judge(&script(&site, options));
+        assert_eq!((verdict(false).problems, verdict(false).warnings), (vec![], vec![]), "{options}");
+        assert_eq!((verdict(true).problems.len(), verdict(true).warnings.len()), (problems, warnings), "{options}");
     }
 }
 
-fn verdict(request: &JobRequest, standing: Standing) -> Verdict {
-    judge(&Site::load("example").unwrap(), request, standing)
-}
-
-fn fields(request: &JobRequest, standing: Standing) -> Vec<String> {
-    verdict(request, standing).problems.into_iter().map(|problem| problem.field).collect()
+#[test]
+fn a_huge_request_is_refused_without_being_counted_out() {
+    let site = Site::load("graham").unwrap();
+    let overlapping = format!("-a {}", ["0-100000"; 400].join(","));
+    for options in [
+        "-a 1-1000000000",
+        "-a 0-18446744073709551615",
+        &overlapping,
+        "-w gra[1-4000000000]",
+        "-N 2000000000 -c 2000000000 -G 2000000000 --mem-per-cpu=999999999T",
+    ] {
+        assert!(!messages(&site, &Standing::default(), options).is_empty(), "{options}");
+    }
 }
 
 #[test]
-fn defaults_are_filled_and_an_untyped_request_holds_at_the_dearest_price() {
-    let Verdict { needs, problems } = verdict(&JobRequest { gpus: 2, cpus: 3, ..request() }, RICH);
-    assert_eq!(problems, []);
-    assert_eq!((needs.memory, needs.time_limit), (MebiBytes(3 * 4096), Minutes(60)));
-    assert_eq!(needs.hold(), GpuSeconds::from_hours(2));
-    let cheap = verdict(&JobRequest { gpu_type: Some("l40s".into()), ..request() }, RICH);
-    assert_eq!(cheap.needs.hold(), GpuSeconds(2160));
-}
-
-#[test]
-fn only_types_on_a_node_that_fits_are_candidates() {
-    let needs = verdict(&JobRequest { cpus: 49, ..request() }, RICH).needs;
-    assert_eq!(needs.gpu_types.keys().collect::<Vec<_>>(), ["a100"]);
-}
-
-#[test]
-fn every_problem_is_reported_at_once() {
-    let job = JobRequest {
-        name: "a\nb".into(),
-        gpus: 9,
-        cpus: 129,
-        memory: Some(MebiBytes(i64::MAX)),
-        time_limit: Some(Minutes(i64::MAX)),
-        body: "# note\n#SBATCH --gres=gpu:8\ntrue".into(),
-        ..request()
-    };
-    let expected = ["gpus", "cpus", "memory", "time_limit", "project", "name", "command", ""];
-    assert_eq!(fields(&job, Standing { active_jobs: 1000, left: None }), expected);
-}
-
-#[test]
-fn limits_are_those_of_the_nodes_with_the_chosen_type() {
-    let job = JobRequest { gpu_type: Some("l40s".into()), cpus: 49, ..request() };
-    assert_eq!(verdict(&job, RICH).problems, [Problem::new("cpus", "This job can have 1 to 48 CPUs, not 49.")]);
-    let job = JobRequest { gpu_type: Some("h100".into()), ..request() };
-    assert!(verdict(&job, RICH).problems[0].message.ends_with("a100, l40s."));
-}
-
-#[test]
-fn a_directive_below_the_first_command_is_only_a_comment() {
-    let job = JobRequest { body: "cat > next.sh <<END\n#SBATCH --time=5\nEND".into(), ..request() };
-    assert_eq!(verdict(&job, RICH).problems, []);
-}
-
-#[test]
-fn the_time_limit_offered_to_a_poor_project_is_the_longest_that_passes() {
-    let mut random = fastrand::Rng::with_seed(5);
-    for _ in 0..300 {
-        let standing = Standing { active_jobs: 0, left: Some(GpuSeconds(random.i64(300..100_000))) };
-        let gpus = random.u32(1..5);
-        let job = |limit| JobRequest { gpu_type: Some("l40s".into()), gpus, time_limit: Some(limit), ..request() };
-        let message = verdict(&job(Minutes(4320)), standing).problems.remove(0).message;
-        let offered = message.split_once("limit to ").unwrap().1.split_once(',').unwrap().0;
-        let offered: Minutes = offered.parse().unwrap();
-        assert_eq!(verdict(&job(offered), standing).problems, []);
-        assert!(verdict(&job(Minutes(offered.0 + 1)), RICH).needs.hold() >= standing.left.unwrap(), "{message}");
+fn every_problem_has_a_fix_and_any_offered_fixes_lead_to_an_accepted_job() {
+    let mut random = fastrand::Rng::with_seed(9);
+    for name in ["lille", "graham", "proxima", "lingen"] {
+        let (site, standing) = (Site::load(name).unwrap(), member(&[("lab", 300)]));
+        let types: Vec<_> =
+            site.gpus.keys().map(|name| format!("{name}:")).chain(["".into(), "h100:".into()]).collect();
+        let nodes: Vec<_> = site.nodes.iter().map(|group| &group.names.all[0]).collect();
+        for _ in 0..120 {
+            let (gpu_type, node, count) =
+                (random.choice(&types).unwrap(), random.choice(&nodes).unwrap(), 1 << random.u8(0..5));
+            let options = [
+                format!("--gres=gpu:{gpu_type}{count}"),
+                format!("--{}={gpu_type}{}", random.choice(["gpus", "gpus-per-task"]).unwrap(), random.u8(1..12)),
+                format!(
+                    "--{}={}",
+                    random.choice(["cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node"]).unwrap(),
+                    1 << random.u8(0..9)
+                ),
+                format!(
+                    "--{}={}G",
+                    random.choice(["mem", "mem-per-cpu", "mem-per-gpu"]).unwrap(),
+                    (1 << random.u8(0..13)) - 1
+                ),
+                format!("--time={}-0", random.u8(0..20)),
+                format!("--nodes={}", random.u8(1..9)),
+                format!("--array=1-{}", 1 << random.u8(0..13)),
+                format!("-{} {node}", random.choice(['w', 'x']).unwrap()),
+                random
+                    .choice(["-p gpu64", "-p workq", "-q gpu-big", "-C cascade", "--exclusive", "-A other"])
+                    .unwrap()
+                    .into(),
+            ];
+            let chosen =
+                options.into_iter().enumerate().filter(|(index, _)| random.u8(0..10) < if *index == 0 { 8 } else { 3 });
+            let first = script(&site, &chosen.map(|(_, option)| option).collect::<Vec<_>>().join(" "));
+            let (court, mut script) = (court(&site, &standing, random.bool()), first.clone());
+            let mut problems = court.judge(&script).problems;
+            while !problems.is_empty() {
+                let context = format!("{name}:\n{}became\n{}{problems:#?}", first.text(), script.text());
+                let fixes: Vec<_> = problems.iter().flat_map(|problem| &problem.fixes).collect();
+                assert!(problems.len() > 1 || !fixes.is_empty(), "{context}");
+                script = script.edited(&random.choice(fixes).unwrap_or_else(|| panic!("{context}")).edits);
+                let left = court.judge(&script).problems;
+                assert!(left.len() < problems.len(), "{context}");
+                problems = left;
+            }
+        }
     }
 }

@@ -19,7 +19,7 @@ fn times_are_read_as_sbatch_and_people_write_them() {
     for (text, minutes) in cases {
         assert_eq!(text.parse(), Ok(Minutes(minutes)), "{text}");
     }
-    for text in ["", "-5", "1:2:3:4", "1-", "h", "1.5", "1,5h", "2 weeks", "1h30", "1e3", "+5", "１h"] {
+    for text in ["", "-5", "1:2:3:4", "1-:5", "h", "1.5", "1,5h", "2 weeks", "1h30", "1e3", "+5", "１h"] {
         assert!(text.parse::<Minutes>().is_err(), "{text}");
     }
 }

@@ -1,0 +1,76 @@
+//! `gpuport check`: judges a script with no server, for a user with nothing queued and any account.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use scheduler_bridge::embedded::{self, Machine};
+use scheduler_bridge::rules::{Court, Standing, Verdict};
+use scheduler_bridge::script::{self, Script};
+use serde_json::json;
+
+use crate::clock;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A site file, or lille, graham, proxima or lingen [default: this machine as it is found]
+    #[arg(long, value_name = "NAME|FILE")]
+    site: Option<String>,
+    /// Print the verdict, and how the script was understood, as JSON
+    #[arg(long)]
+    json: bool,
+    /// The batch script, or - for standard input
+    script: PathBuf,
+}
+
+pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
+    let mut site = super::load_site(site.as_deref())?;
+    if site.nodes.is_empty() {
+        site = Machine::new(site, embedded::detect()?)?.site;
+    }
+    let mut bytes = Vec::new();
+    let source = if path.as_os_str() == "-" {
+        Ok(Box::new(io::stdin()) as Box<dyn Read>)
+    } else {
+        File::open(&path).map(|file| Box::new(file) as _)
+    };
+    let read = source.and_then(|source| source.take(script::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+
+    let (script, now) = (Script::read(&String::from_utf8_lossy(&bytes), &site), clock::now());
+    let Verdict { needs, problems, warnings } =
+        Court { site: &site, standing: &Standing::default(), embedded: false, now }.judge(&script);
+    let accepted = problems.is_empty();
+    let gpu_types: Vec<_> = needs.gpu_types.keys().map(String::as_str).filter(|_| accepted).collect();
+    if json {
+        let (understood, image) = (script.request.understood(now, site.zone()), script.request.text("container-image"));
+        let verdict = json!({
+            "accepted": accepted, "problems": problems, "warnings": warnings, "gpu_types": gpu_types,
+            "understood": understood, "container_image": image,
+        });
+        println!("{verdict}");
+    } else {
+        for (kind, each) in
+            problems.iter().map(|each| ("error", each)).chain(warnings.iter().map(|each| ("warning", each)))
+        {
+            let message: String = each.message.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+            println!(
+                "{}{}: {kind}: {message}",
+                path.display(),
+                each.line.map(|line| format!(":{line}")).unwrap_or_default()
+            );
+        }
+        if accepted {
+            let gpus =
+                if needs.gpus == 0 { "no GPU".into() } else { format!("{} × {}", needs.gpus, gpu_types.join(" or ")) };
+            let tasks = if needs.copies > 1 { format!("{} tasks, each with ", needs.copies) } else { String::new() };
+            println!(
+                "Accepted: {tasks}{gpus}; nodes: {}, CPUs: {}, memory: {}, time limit: {}",
+                needs.nodes, needs.cpus, needs.memory, needs.time_limit
+            );
+        }
+    }
+    Ok(if accepted { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

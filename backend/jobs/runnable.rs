@@ -1,0 +1,100 @@
+//! What would doom a job although the site's rules accept it: nothing to run, a missing file, an impossible workload.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use clap::Parser;
+use kernels::Kernel;
+use scheduler_bridge::draft::Draft;
+use scheduler_bridge::problem::{Edit, Fix, Problem, brief};
+use scheduler_bridge::rules::Needs;
+use scheduler_bridge::script::Script;
+use scheduler_bridge::site::Kind;
+use scheduler_bridge::units::{MebiBytes, Minutes};
+
+use crate::accounts::{Actor, store};
+use crate::app::App;
+use crate::error::Result;
+use crate::files::if_there;
+
+/// The program that a `#!` line names, if it is among the system's folders, which jobs share with us, and is not there.
+pub fn missing_interpreter(first_line: &str) -> Option<&str> {
+    let program = first_line.strip_prefix("#!")?.split_whitespace().next()?;
+    (["/usr/", "/bin/"].iter().any(|folder| program.starts_with(folder)) && !Path::new(program).exists())
+        .then_some(program)
+}
+
+/// All that can be told without the job's needs.
+pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Problem>> {
+    let mut problems = draft.problems.clone();
+    problems.extend(app.scheduler.fault().map(|fault| Problem::new("", fault)));
+    if !draft.has_work() && !draft.script.text().is_empty() {
+        problems.push(Problem::new("command", "Give the command to run."));
+    }
+    if let Some(program) = draft.script.text().lines().next().and_then(missing_interpreter) {
+        problems.push(
+            Problem::new("script", format!("There is no {} here to run the script.", brief(program))).on_line(Some(1)),
+        );
+    }
+    let Some(preset) = draft.values.get("preset").and_then(|id| app.machine.site.preset(id)) else {
+        return Ok(problems);
+    };
+    for field in preset.fields.iter().filter(|field| matches!(field.kind, Kind::File | Kind::Program)) {
+        let key = preset.key(field);
+        let path = draft.values.get(&key).map_or("", |path| path.trim().trim_start_matches("~/"));
+        if path.is_empty() || path.starts_with('/') {
+            continue;
+        }
+        let owner = store::by_id(&mut *app.db.read().await?, actor.id).await?.owner();
+        let why = match if_there(app.host.read(&owner, path).await)? {
+            None => format!("There is no file ~/{} in your home. Upload it first.", brief(path)),
+            Some(file) if field.kind == Kind::Program && file.metadata()?.permissions().mode() & 0o100 == 0 => {
+                format!("~/{} is not executable. Upload it, or chmod it.", brief(path))
+            }
+            Some(_) => continue,
+        };
+        problems.push(Problem::new(&key, why));
+    }
+    Ok(problems)
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct Invocation {
+    #[command(subcommand)]
+    kernel: Kernel,
+}
+
+/// Holds each plain call of a built-in workload against what the job asks for.
+pub fn workload_problems(script: &Script, needs: &Needs) -> Vec<Problem> {
+    let calls = script.body().lines().filter_map(|line| line.strip_prefix("gpuport kernel "));
+    let plain = calls.filter(|call| !call.contains(['$', '`', '|', '&', ';', '<', '>', '\\']) && !call.contains("-h"));
+    let raise = |label: String, edits| vec![Fix { label, edits }];
+    let problem = |words: Vec<String>| match Invocation::try_parse_from(words).map(|call| call.kernel.demands()) {
+        Err(error) => Some(Problem::new(
+            "script",
+            format!(
+                "gpuport kernel would refuse this: {}.",
+                error.to_string().lines().next()?.trim_start_matches("error: ")
+            ),
+        )),
+        Ok((megabytes, _)) if megabytes > needs.memory.0 && needs.memory.0 > 0 => {
+            let needed = MebiBytes(megabytes);
+            let edits = vec![Edit::remove("mem-per-cpu"), Edit::remove("mem-per-gpu"), Edit::set("mem", needed)];
+            let cause = format!("The workload needs {needed} of memory, and the job has {}.", needs.memory);
+            Some(Problem::new("memory", cause).with_fixes(raise(format!("use --mem={needed}"), edits)))
+        }
+        Ok((_, seconds)) if seconds >= needs.time_limit.seconds() && needs.time_limit.0 > 0 => {
+            let (needed, cause) = (
+                Minutes(seconds / 60 + 2),
+                format!("The workload runs for {seconds} s, so the time limit would end it first."),
+            );
+            Some(
+                Problem::new("time_limit", cause)
+                    .with_fixes(raise(format!("ask for {needed}"), vec![Edit::set("time", needed.slurm())])),
+            )
+        }
+        Ok(_) => None,
+    };
+    plain.take(20).filter_map(shlex::split).filter_map(problem).take(1).collect()
+}

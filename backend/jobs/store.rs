@@ -1,0 +1,119 @@
+//! Stores an admitted submission: its script once, and a job with a hold for each of its tasks.
+
+use chrono_tz::Tz;
+use scheduler_bridge::output::Output;
+use scheduler_bridge::request::Dependency;
+use scheduler_bridge::rules::Needs;
+use scheduler_bridge::script::Script;
+use scheduler_bridge::units::JobId;
+use serde::{Deserialize, Serialize};
+
+use super::dependencies;
+use crate::accounts::UserId;
+use crate::db::Connection;
+use crate::error::Result;
+use crate::projects::{AllocationId, ProjectId, ledger};
+
+#[derive(Clone, Copy)]
+pub struct Payer {
+    pub user: UserId,
+    pub project: ProjectId,
+    pub allocation: AllocationId,
+}
+
+/// What was settled at admission, for all of a submission's jobs. It is stored as JSON, so a new field needs a default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    pub needs: Needs,
+    pub output: Output,
+    /// How many of an array's tasks may run at once.
+    pub array_limit: Option<u32>,
+    pub dependency: Option<Dependency>,
+    /// Unix seconds.
+    pub begin: i64,
+}
+
+/// For a job that was given no name: the file that its last command runs, or else that command.
+fn default_name(script: &Script) -> String {
+    let last = script
+        .body()
+        .lines()
+        .rfind(|line| line.starts_with(|c: char| !c.is_whitespace() && c != '#'))
+        .unwrap_or_default();
+    let words = shlex::split(last.trim_start_matches("gpuport kernel ")).unwrap_or_default();
+    let names = words.iter().filter_map(|word| word.rsplit('/').next());
+    let name = names
+        .clone()
+        .find(|name| [".py", ".cu", ".sh", ".jl", ".R"].iter().any(|kind| name.ends_with(kind)))
+        .or(names.clone().next());
+    name.filter(|name| name.len() <= 60 && !["", "done", "fi", "esac"].contains(name) && !name.contains(['=', '\n']))
+        .unwrap_or("job")
+        .into()
+}
+
+pub async fn made_with(db: &mut Connection, key: Option<&[u8]>) -> Result<Option<JobId>> {
+    let Some(key) = key else { return Ok(None) };
+    Ok(sqlx::query_scalar("SELECT id FROM submissions WHERE once = ?").bind(key).fetch_optional(db).await?.map(JobId))
+}
+
+pub async fn insert(
+    db: &mut Connection,
+    payer: Payer,
+    script: &Script,
+    needs: Needs,
+    once: Option<Vec<u8>>,
+    (now, zone): (i64, Tz),
+) -> Result<JobId> {
+    let request = &script.request;
+    let plan = Plan {
+        needs: Needs { time_limit: needs.time_limit.min(Needs::LONGEST), ..needs },
+        output: Output::of(request),
+        array_limit: request.array.as_ref().and_then(|array| array.limit),
+        dependency: request.dependency.clone(),
+        begin: request.begin.map_or(now, |begin| begin.at(now, zone)),
+    };
+    let needs = &plan.needs;
+    let insert = sqlx::query(
+        "INSERT INTO submissions (id, plan, once, script) SELECT coalesce(max(id), 0) + 1, ?, ?, ? FROM jobs",
+    );
+    let first = insert
+        .bind(serde_json::to_string(&plan)?)
+        .bind(once)
+        .bind(script.text())
+        .execute(&mut *db)
+        .await?
+        .last_insert_rowid();
+    let indexes = request
+        .array
+        .as_ref()
+        .and_then(|array| array.indexes())
+        .map_or_else(|| Ok("[null]".into()), |all| serde_json::to_string(&all))?;
+    sqlx::query(
+        "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state, gpu_type, gpus, cpus,
+             memory_mb, time_limit_minutes, qos, held, submitted_at, not_before)
+         SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14 FROM json_each(?15)",
+    )
+    .bind(first)
+    .bind(payer.user.0)
+    .bind(payer.project.0)
+    .bind(payer.allocation.0)
+    .bind(request.text("job-name").map_or_else(|| default_name(script), String::from))
+    .bind(needs.gpu_types.keys().next().filter(|_| needs.gpu_types.len() == 1))
+    .bind(needs.gpus)
+    .bind(needs.cpus)
+    .bind(needs.memory.0)
+    .bind(needs.time_limit.0)
+    .bind(needs.qos.as_deref().unwrap_or_default())
+    .bind(needs.hold().0)
+    .bind(now)
+    .bind(if plan.dependency.is_some() { Some(dependencies::UNKNOWN) } else { Some(plan.begin).filter(|begin| *begin > now) })
+    .bind(indexes)
+    .execute(&mut *db)
+    .await?;
+    ledger::hold_all(db, JobId(first)).await?;
+    if plan.dependency.is_some() {
+        dependencies::review(db, JobId(first)).await?;
+    }
+    Ok(JobId(first))
+}

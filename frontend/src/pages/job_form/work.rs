@@ -1,0 +1,54 @@
+//! The presets, each followed by its own fields. The style sheet shows those of the chosen one, with no script.
+
+use leptos::prelude::*;
+use scheduler_bridge::site::{Field, Kind, Preset, Site};
+
+use crate::Form;
+use crate::ui::form::choice;
+use crate::ui::two_lines;
+
+fn control(form: &Form, preset: &Preset, field: &Field) -> AnyView {
+    let key = preset.key(field);
+    let label = if field.optional && field.kind != Kind::Code {
+        format!("{} (optional)", field.label)
+    } else {
+        field.label.clone()
+    };
+    let input = form.field(&key, &label).optional().default(&field.default).hint(&field.hint);
+    match field.kind {
+        _ if !field.choices.is_empty() => input.select(field.choices.iter().map(|choice| (choice, choice))),
+        Kind::Code => view! { <div class="wide">{input.textarea(5, "code")}</div> }.into_any(),
+        Kind::Number => input.input("number", "off"),
+        Kind::File | Kind::Program => {
+            let upload = form
+                .field(&format!("upload:{key}"), &format!("{label}: upload it"))
+                .optional()
+                .hint(&field.hint)
+                .input("file", "off");
+            vec![upload, form.field(&key, "Or its path in your home").optional().text()].into_any()
+        }
+        _ => input.text(),
+    }
+}
+
+pub fn fields(site: &Site, form: &Form) -> AnyView {
+    let chosen = form.value("preset");
+    let each = |preset: &Preset| {
+        let controls: Vec<_> = preset.fields.iter().map(|field| control(form, preset, field)).collect();
+        let card = choice(
+            "preset",
+            &preset.id,
+            preset.id == chosen,
+            two_lines(preset.title.clone(), preset.description.clone()),
+        );
+        view! { {card}<div class="preset pair">{controls}</div> }
+    };
+    // The embedded executor could run no container.
+    let usable = site
+        .presets()
+        .filter(|preset| preset.id == chosen || preset.options().all(|option| !option.contains("container")));
+    view! {
+        <fieldset class="field"><legend>"What to run"</legend><div class="choices presets">{usable.map(each).collect_view()}</div></fieldset>
+    }
+    .into_any()
+}
