@@ -73,8 +73,8 @@ impl Config {
         };
         ensure!(
             listen.ip().is_loopback() || base_url.starts_with("https:") || self.allow_plain_http,
-            "on {listen}, passwords would cross the network unencrypted. Put an HTTPS proxy in front and give its address \
-             as base_url in {FILE}, or set allow_plain_http = true there"
+            "on {listen}, passwords would cross the network unencrypted. Put an HTTPS proxy in front and give its \
+             address as base_url in {FILE}, or set allow_plain_http = true there"
         );
         Ok(base_url)
     }

@@ -36,7 +36,7 @@ CREATE INDEX allocations_by_end ON allocations (ends_at);
 CREATE TABLE submissions (
     id INTEGER PRIMARY KEY,
     -- JSON: what was settled at admission, the prices included.
-    plan TEXT NOT NULL,
+    terms TEXT NOT NULL,
     -- Lets a form that is sent twice make one job.
     once BLOB,
     script TEXT NOT NULL
@@ -107,7 +107,7 @@ UPDATE active_jobs SET jobs = jobs + 1
 WHERE user_id = new.user_id AND qos = new.qos;
 END;
 
-CREATE TRIGGER job_is_counted_no_more AFTER UPDATE OF ended_at ON jobs WHEN old.ended_at IS NULL BEGIN
+CREATE TRIGGER job_is_counted_no_more AFTER UPDATE OF ended_at ON jobs WHEN (old.ended_at IS NULL) BEGIN
 UPDATE active_jobs SET jobs = jobs - 1
 WHERE user_id = new.user_id AND qos = new.qos;
 END;

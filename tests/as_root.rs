@@ -53,8 +53,10 @@ async fn the_server_gives_up_root_and_each_account_and_project_has_its_own_id() 
 async fn a_linked_account_works_in_its_real_home_and_system_accounts_are_refused() {
     require_root();
     // The portal alone sees these accounts.
-    let mounts = "mkdir -p real/linked; chown 5001:5001 real/linked; echo root only > real/linked/closed; chmod 600 real/linked/closed
-        { cat /etc/passwd; echo gpuport-linked:x:5001:5001::/mnt/linked:/bin/bash; echo gpuport-service:x:5002:5002::/:/usr/sbin/nologin; } > passwd
+    let mounts = "mkdir -p real/linked; chown 5001:5001 real/linked; echo root only > real/linked/closed; chmod \
+        600 real/linked/closed
+        { cat /etc/passwd; echo gpuport-linked:x:5001:5001::/mnt/linked:/bin/bash; echo \
+        gpuport-service:x:5002:5002::/:/usr/sbin/nologin; } > passwd
         mount --bind real /mnt; mount --bind passwd /etc/passwd";
     let (portal, admin) = Portal::with_admin(Setup { mounts: mounts.into(), ..Setup::default() }).await;
     portal.member(&admin, "member", "starter").await;

@@ -86,6 +86,7 @@ fn what_is_too_large_is_refused_and_what_is_just_small_enough_is_read() {
     assert_eq!(check("lingen", &largest)["understood"]["time_limit_minutes"], 5);
     let cases = [
         (largest + "#", "at most 1 MiB"),
+        (" \n".into(), "is empty"),
         ("#SBATCH -a 1-1000000000".into(), "go up to 1000"),
         ("#SBATCH -H\n".repeat(90_000), "500 words"),
     ];

@@ -9,7 +9,8 @@ use crate::support::{Portal, Setup, assert_has};
 
 /// Compiles a program that writes its arguments to `arguments.txt`, one a line.
 pub fn compiled(folder: &Path) -> PathBuf {
-    let source = "fn main() { std::fs::write(\"arguments.txt\", std::env::args().skip(1).collect::<Vec<_>>().join(\"\\n\")).unwrap() }";
+    let source = "fn main() { std::fs::write(\"arguments.txt\", \
+        std::env::args().skip(1).collect::<Vec<_>>().join(\"\\n\")).unwrap() }";
     std::fs::write(folder.join("record.rs"), source).unwrap();
     assert!(
         std::process::Command::new("rustc")

@@ -58,7 +58,10 @@ async fn behind_https_cookies_are_secure_and_links_ignore_the_host_header() {
         assert_has(cookie, part);
     }
     let csrf = page.value("/register", "csrf");
-    let fields = json!({ "csrf": csrf, "name": "n", "username": "u", "email": "u@example.org", "affiliation": "a", "purpose": "p", "password": PASSWORD });
+    let fields = json!({
+        "csrf": csrf, "name": "n", "username": "u", "email": "u@example.org",
+        "affiliation": "a", "purpose": "p", "password": PASSWORD,
+    });
     let request = client.request(Method::POST, "/register").header("host", "elsewhere.example.org").form(&fields);
     client.send(request.header("cookie", cookie.split(';').next().unwrap())).await.ok();
     assert_has(&smtp.mail("u@example.org", "Confirm").await.link("https://gpu.example.org"), "/confirm?token=");

@@ -42,7 +42,8 @@ pub async fn a_job_reaches_nothing_that_is_not_its_own(ordinary: bool) {
         .enumerate()
         .map(|(n, probe)| format!("({probe}) &>/dev/null && echo {n} works\n"))
         .collect();
-    let own = "touch ~/x /projects/other/x /tmp/x /dev/shm/x && echo /home/* /projects/* $(ls /proc/self/fd) $(grep CapEff /proc/self/status)";
+    let own = "touch ~/x /projects/other/x /tmp/x /dev/shm/x && echo /home/* /projects/* $(ls /proc/self/fd) $(grep \
+        CapEff /proc/self/status)";
     let (_, log) = api.run(&format!("{script}{own}\nkill {pid} 2>/dev/null; true")).await;
     assert_eq!(log, "/home/outsider /projects/other 0 1 2 3 CapEff: 0000000000000000\n");
     assert_eq!((victim.job(running).await["state"].as_str(), sleepers(&sleep)), (Some("RUNNING"), vec![pid]));
@@ -69,7 +70,11 @@ pub async fn a_job_reaches_nothing_that_is_not_its_own(ordinary: bool) {
     }
 
     // Nor can a link make the portal write anywhere else.
-    api.run(&format!("ln -s {data}/homes/1 ~/portal/uploads; mkdir ../$((SLURM_JOB_ID + 1)); cd $_; ln -s {data}/homes/1/notes slurm-${{PWD##*/}}.out")).await;
+    api.run(&format!(
+        "ln -s {data}/homes/1 ~/portal/uploads; mkdir ../$((SLURM_JOB_ID + 1)); cd $_; ln -s \
+        {data}/homes/1/notes slurm-${{PWD##*/}}.out"
+    ))
+    .await;
     let misled = api.submit(serde_json::json!({ "command": "echo overwritten" })).await;
     assert_eq!(api.ended(misled).await["state"], "FAILED");
     assert_eq!(api.send(api.request(Method::POST, "/uploads/x").body("#!/bin/sh")).await.0, 422);

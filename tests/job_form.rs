@@ -10,7 +10,8 @@ fn lille() -> Setup {
 }
 
 const FAULTY: &str = "#SBATCH –-job-name=pasted\n#SBATCH --gres=gpu:L40:1 # the fast one\n#SBATCH --walltime=72:00:00\n\
-    #SBATCH --mem=8GiB\n#SBATCH --container-image=ubuntu\n# my own note\necho \"ran under $SLURM_JOB_QOS\"; sleep 600\n";
+    #SBATCH --mem=8GiB\n#SBATCH --container-image=ubuntu\n# my own note\necho \"ran under \
+    $SLURM_JOB_QOS\"; sleep 600\n";
 
 #[tokio::test]
 async fn a_pasted_faulty_script_becomes_a_running_job_by_the_offered_fixes_alone() {
@@ -59,6 +60,10 @@ async fn without_scripts_an_uploaded_file_fills_the_form_and_fixes_are_buttons()
     while let Some(fix) = page.attribute("#outcome .bad .fix", "value") {
         page = admin.fill(&page, "/jobs/new", &[("+fix", &fix)], None).await.ok();
     }
+    let launched = admin.fill(&page, "/jobs/new", &[("command", "srun -n 1 --exact sleep 600")], None).await;
+    let fix = launched.attribute("#outcome .bad .fix", "value").unwrap();
+    let page = admin.fill(&launched, "/jobs/new", &[("+fix", &fix)], None).await.ok();
+    assert_eq!(page.value("/jobs/new", "command"), "sleep 600");
     // A double click makes one job.
     let (one, other) =
         tokio::join!(admin.fill(&page, "/jobs/new", &[], None), admin.fill(&page, "/jobs/new", &[], None));
@@ -76,7 +81,8 @@ async fn without_scripts_an_uploaded_file_fills_the_form_and_fixes_are_buttons()
 #[tokio::test]
 async fn a_saved_job_opens_for_its_owner_and_only_once_shared_for_the_project() {
     let site = "[qos.open]\ndefault = true\n[qos.wide]\n[qos.reserved]\nprojects = ['other']\n\
-        [[presets]]\nid = 'greet'\ntitle = 'Greeting'\nscript = 'echo {{who}}'\nfields = [{ name = 'who', label = 'Who' }]";
+        [[presets]]\nid = 'greet'\ntitle = 'Greeting'\nscript = 'echo {{who}}'\nfields = [{ name = \
+        'who', label = 'Who' }]";
     let (portal, admin) = Portal::with_admin(Setup { site: site.into(), ..Setup::default() }).await;
     admin.create_project("other", "10").await.ok();
     let (member, outsider) =
@@ -109,7 +115,8 @@ async fn a_sweep_runs_as_an_array_within_its_throttle_and_its_output_patterns() 
     let command = "mkdir lock && sleep 0.3 && rmdir lock && echo \"$SLURM_ARRAY_TASK_ID $VALUE\" && echo aside >&2";
     let edits = [("array", "0-2%1"), ("output", "logs/%x_%2a.out"), ("error", "%A_%a.err")]
         .map(|(option, value)| json!({ "set": { "option": option, "value": value } }));
-    let job = json!({ "name": "s", "gpu_type": "l40s", "preset": "sweep", "values": { "values": "a 'b c' d", "command": command }, "edits": edits });
+    let job = json!({ "name": "s", "gpu_type": "l40s", "preset": "sweep", "values": { "values": "a 'b c' \
+        d", "command": command }, "edits": edits });
     assert_eq!(api.post("/jobs/check", job.clone()).await.1["hold_gpu_seconds"], 3 * 3600);
     assert_eq!(api.submit(job).await, 1);
     for (job, log) in [(1, "0 a\n"), (2, "1 b c\n"), (3, "2 d\n")] {

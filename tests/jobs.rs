@@ -163,7 +163,10 @@ async fn a_failure_is_explained_and_a_doomed_job_is_refused_with_every_cause() {
     assert_has(&admin.get(&page.path).await.text(), "a command or library was not found");
     assert!(api.log(1).await.starts_with("one\n"), "a browser's line ends do not reach the shell");
 
-    let doomed = json!({ "project": "nope", "gpu_type": "h100", "memory": "16", "time_limit": "8d", "preset": "matmul", "values": { "size": 32768 } });
+    let doomed = json!({
+        "project": "nope", "gpu_type": "h100", "memory": "16", "time_limit": "8d",
+        "preset": "matmul", "values": { "size": 32768 },
+    });
     let (status, refusal) = api.post("/jobs", doomed).await;
     let fields: Vec<_> =
         refusal["error"]["problems"].as_array().unwrap().iter().map(|problem| &problem["field"]).collect();

@@ -29,7 +29,12 @@ async fn at_expiry_a_waiting_job_moves_to_the_renewal_or_is_cancelled_with_a_mai
     let (covered, uncovered) =
         (api.submit(json!({ "command": "true" })).await, api.submit(json!({ "command": "true" })).await);
 
-    portal.sql("UPDATE allocations SET starts_at = iif(id = 1, 0, unixepoch()), ends_at = iif(id = 1, unixepoch(), ends_at)").await;
+    portal
+        .sql(
+            "UPDATE allocations SET starts_at = iif(id = 1, 0, unixepoch()), ends_at = iif(id = 1, unixepoch(),
+        ends_at)",
+        )
+        .await;
     portal.stop(Signal::TERM);
     portal.resume().await;
     let api = portal.api("admin");

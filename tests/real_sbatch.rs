@@ -24,7 +24,8 @@ const OPTIONS: [(&str, &str); 26] = [
     ("--nodes -N", "1 1 2 2 3 1-2 2-4 2-1 x"),
     (
         "--gres",
-        "gpu gpu:1 gpu:2 gpu:7 gpu:9 gpu:0 gpu:a100 gpu:a100:8 gpu:a800:2 gpu:a2:3 gpu:a2:1,gpu:a800:1 gpu:h1:1 none gpu: gpu=1 tpu:1",
+        "gpu gpu:1 gpu:2 gpu:7 gpu:9 gpu:0 gpu:a100 gpu:a100:8 gpu:a800:2 gpu:a2:3 gpu:a2:1,gpu:a800:1 gpu:h1:1 \
+            none gpu: gpu=1 tpu:1",
     ),
     ("--gpus -G", "1 2 4 9 14 15 a100:3 a2:2 a800:5"),
     ("--gpus-per-node", "1 2 6 7 a800:4"),
@@ -95,7 +96,8 @@ impl Cluster {
         }
         let shown = self.run(&["scontrol", "show", "job", String::from_utf8_lossy(&queued.stdout).trim()]);
         let shown = String::from_utf8_lossy(&shown.stdout).into_owned();
-        // Slurm takes some jobs that no nodes can hold, and leaves them waiting. A trial run tells, unless the job names
+        // Slurm takes some jobs that no nodes can hold, and leaves them waiting. A trial run tells,
+        // unless the job names
         // some of its nodes: the trial then looks at those alone.
         let nodes: usize = shown.split("NumNodes=").nth(1).unwrap().split(['-', ' ']).next().unwrap().parse().unwrap();
         let partly_named = nodes == 2 && shown.contains("ReqNodeList=gpu") && !shown.contains("ReqNodeList=gpu[");

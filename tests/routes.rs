@@ -18,7 +18,8 @@ enum Role {
 
 use Role::{Admin, Member, Outsider, Unapproved, Visitor};
 
-/// Each route under the roles that it lets in. The job, the saved job, the token and the project in a path are the member's.
+/// Each route under the roles that it lets in. The job, the saved job, the token and the project in a
+/// path are the member's.
 const ROUTES: [(&[Role], &str); 6] = [
     (&[Unapproved, Outsider, Member, Admin], "POST /confirm/again"),
     (
@@ -30,16 +31,19 @@ const ROUTES: [(&[Role], &str); 6] = [
     (
         &[Outsider, Member, Admin],
         "GET /account, GET /account/password, POST /account/password, POST /account/timezone, POST /account/tokens,
-         GET /jobs, GET /jobs/saved, GET /api/v1/advice, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET /queue, GET /cluster, GET /projects, GET /usage,
+         GET /jobs, GET /jobs/saved, GET /api/v1/advice, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET \
+         /queue, GET /cluster, GET /projects, GET /usage,
          GET /usage.csv, GET /live/home, GET /live/jobs, GET /live/queue, GET /live/cluster,
          GET /api/v1/jobs, POST /api/v1/jobs, POST /api/v1/jobs/check, POST /api/v1/uploads/{name}, GET /api/v1/queue,
          GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage",
     ),
     (
         &[Member, Admin],
-        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/cancel, GET /jobs/{job}/files/{*path}, GET /live/jobs/{job},
+        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/cancel, GET \
+            /jobs/{job}/files/{*path}, GET /live/jobs/{job},
          GET /live/jobs/{job}/log, GET /projects/{project}, GET /api/v1/projects/{project},
-         GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel, GET /api/v1/jobs/{job}/log, GET /api/v1/jobs/{job}/files,
+         GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel, GET /api/v1/jobs/{job}/log, GET \
+         /api/v1/jobs/{job}/files,
          GET /api/v1/jobs/{job}/files/{*path}",
     ),
     (&[Member], "POST /account/tokens/{token}/revoke, POST /jobs/saved/{saved}/delete"),
@@ -49,7 +53,8 @@ const ROUTES: [(&[Role], &str); 6] = [
          POST /admin/requests/{user}/dismiss, GET /admin/users, GET /admin/users/{username},
          POST /admin/users/{username}/reset-link, POST /admin/users/{username}/link, GET /admin/new-user,
          POST /admin/new-user, GET /admin/projects/new, POST /admin/projects/new, POST /projects/{project}/members,
-         POST /projects/{project}/members/remove, POST /projects/{project}/allocations, POST /projects/{project}/top-up",
+         POST /projects/{project}/members/remove, POST /projects/{project}/allocations, POST \
+         /projects/{project}/top-up",
     ),
 ];
 

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use scheduler_bridge::embedded::{self, Machine};
+use scheduler_bridge::problem::Problem;
 use scheduler_bridge::rules::{Court, Standing, Verdict};
 use scheduler_bridge::script::{self, Script};
 use serde_json::json;
@@ -40,8 +41,11 @@ pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
     read.with_context(|| format!("cannot read {}", path.display()))?;
 
     let (script, now) = (Script::read(&String::from_utf8_lossy(&bytes), &site), clock::now());
-    let Verdict { needs, problems, warnings } =
+    let Verdict { needs, mut problems, warnings } =
         Court { site: &site, standing: &Standing::default(), embedded: false, now }.judge(&script);
+    if bytes.trim_ascii().is_empty() {
+        problems = vec![Problem::new("script", "The script is empty.")];
+    }
     let accepted = problems.is_empty();
     let gpu_types: Vec<_> = needs.gpu_types.keys().map(String::as_str).filter(|_| accepted).collect();
     if json {

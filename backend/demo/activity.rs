@@ -46,7 +46,8 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
         return Ok(false);
     };
     let user = sqlx::query_as(
-        "SELECT * FROM users WHERE username = ?1 OR (?1 IS NULL AND affiliation = 'Invented institute' AND status = 'active')
+        "SELECT * FROM users WHERE username = ?1 OR (?1 IS NULL AND affiliation = 'Invented institute'
+         AND status = 'active')
          ORDER BY random() LIMIT 1",
     );
     let user: User = user.bind(username).fetch_one(&mut *app.db.read().await?).await?;
@@ -64,7 +65,8 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
         submission.command = Some(format!(
             "echo \"A demo job on simulated GPU $CUDA_VISIBLE_DEVICES. Its figures are invented.\"\n\
              for epoch in $(seq {}); do\n    \
-             printf 'epoch %3d  loss 0.%04d\\n' \"$epoch\" $((90000 / (epoch + 9) + RANDOM % 40)) | tee -a metrics.txt\n    \
+             printf 'epoch %3d  loss 0.%04d\\n' \"$epoch\" $((90000 / (epoch + 9) + RANDOM % 40)) \
+             | tee -a metrics.txt\n    \
              sleep 3\ndone",
             random.u32(60..300)
         ));

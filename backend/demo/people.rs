@@ -24,7 +24,8 @@ const TOPICS: [(&str, &str, [&str; 3]); 6] = [
 ];
 
 const REQUESTS: [&str; 2] = [
-    "I am starting a thesis on segmenting microscope images, in the project demo. I expect about 200 GPU-hours this term.",
+    "I am starting a thesis on segmenting microscope images, in the project demo. I expect about 200 \
+        GPU-hours this term.",
     "Molecular dynamics of a membrane protein, with the proteins group. Runs take one card for about a day.",
 ];
 

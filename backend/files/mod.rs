@@ -15,7 +15,7 @@ use crate::accounts::store;
 use crate::app::App;
 use crate::db::Columns;
 use crate::error::{Error, Result};
-use crate::jobs::{self, store::Plan};
+use crate::jobs::{self, store::Terms};
 
 /// The files of a job that the actor was allowed to open.
 pub struct JobFiles {
@@ -46,10 +46,10 @@ impl JobFiles {
         let mut db = app.db.read().await?;
         let owner =
             store::by_username(&mut db, &job.user).await?.filter(|_| job.open).ok_or(Error::NotFound("job"))?.owner();
-        let plan =
-            sqlx::query("SELECT plan FROM submissions WHERE id = ?").bind(job.first().0).fetch_one(&mut *db).await?;
+        let terms =
+            sqlx::query("SELECT terms FROM submissions WHERE id = ?").bind(job.first().0).fetch_one(&mut *db).await?;
         let (name, node) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
-        let [log, _] = plan.json::<Plan>("plan")?.output.files(&Names {
+        let [log, _] = terms.json::<Terms>("terms")?.output.files(&Names {
             job: job.id,
             task: job.task,
             name,

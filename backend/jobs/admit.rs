@@ -23,7 +23,8 @@ async fn standing(
     now: i64,
 ) -> Result<(Standing, Vec<(String, Payer)>)> {
     let query = sqlx::query_as(
-        "SELECT p.name, p.id, a.id, a.granted - a.used - a.held FROM members m CROSS JOIN projects p ON p.id = m.project_id
+        "SELECT p.name, p.id, a.id, a.granted - a.used - a.held FROM members m
+         CROSS JOIN projects p ON p.id = m.project_id
          LEFT JOIN allocations a ON a.project_id = p.id AND a.starts_at <= ?2 AND a.ends_at > ?2 WHERE m.user_id = ?1",
     );
     let projects: Vec<(String, i64, Option<i64>, Option<i64>)> =
@@ -74,7 +75,8 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
     })
 }
 
-/// Returns the job, or the first task of an array. The same script with the same `once` gives that job again, and no other.
+/// Returns the job, or the first task of an array. The same script with the same `once` gives that job
+/// again, and no other.
 pub async fn submit(app: &App, actor: &Actor, draft: &Draft, once: Option<&str>, now: i64) -> Result<JobId> {
     let script = &draft.script;
     if runnable::problems(app, actor, draft).await?.is_empty() {

@@ -14,7 +14,8 @@ pub async fn cancel(app: &App, actor: &Actor, job: JobId, whole_array: bool) -> 
     let array = query::one(app, actor, job).await?.task.filter(|_| whole_array).map(|task| task.array.0);
     let mut tx = app.db.write().await?;
     let update = sqlx::query(
-        "UPDATE jobs SET stop = 'cancel', reason = ? WHERE (id = ? OR submission_id = ?) AND ended_at IS NULL AND stop IS NOT 'cancel'",
+        "UPDATE jobs SET stop = 'cancel', reason = ?
+         WHERE (id = ? OR submission_id = ?) AND ended_at IS NULL AND stop IS NOT 'cancel'",
     );
     update.bind(format!("Cancelled by {}.", actor.username)).bind(job.0).bind(array).execute(&mut *tx).await?;
     tx.commit().await

@@ -5,7 +5,7 @@ use scheduler_bridge::request::{Condition, Dependency, JobRequest, When};
 use scheduler_bridge::units::JobId;
 use sqlx::Row;
 
-use super::store::Plan;
+use super::store::Terms;
 use crate::db::{Columns, Connection};
 use crate::error::Result;
 
@@ -25,7 +25,8 @@ enum Status {
 async fn status(db: &mut Connection, Condition { when, job, task, .. }: &Condition) -> Result<Status> {
     let name = task.map_or(job.to_string(), |task| format!("{job}_{task}"));
     let query = sqlx::query_as(
-        "SELECT submission_id, id, iif(?2 IS NULL AND id = submission_id, (SELECT max(id) FROM jobs WHERE submission_id = ?1), id)
+        "SELECT submission_id, id, iif(?2 IS NULL AND id = submission_id, (SELECT max(id) FROM jobs
+         WHERE submission_id = ?1), id)
          FROM jobs WHERE (?2 IS NULL AND id = ?1) OR (submission_id = ?1 AND array_index = ?2)",
     );
     let found: Option<(i64, i64, i64)> = query.bind(job.0).bind(task).fetch_optional(&mut *db).await?;
@@ -74,14 +75,15 @@ pub async fn hopeless(db: &mut Connection, request: &JobRequest) -> Result<Optio
 /// Lets a submission's jobs go, cancels them, or notes what they still wait for.
 pub async fn review(db: &mut Connection, submission: JobId) -> Result {
     let query =
-        sqlx::query("SELECT s.plan, j.user_id, j.name FROM submissions s JOIN jobs j ON j.id = s.id WHERE s.id = ?");
+        sqlx::query("SELECT s.terms, j.user_id, j.name FROM submissions s JOIN jobs j ON j.id = s.id WHERE s.id = ?");
     let row = query.bind(submission.0).fetch_one(&mut *db).await?;
-    let plan: Plan = row.json("plan")?;
-    let dependency = plan.dependency.unwrap_or_default();
+    let terms: Terms = row.json("terms")?;
+    let dependency = terms.dependency.unwrap_or_default();
     let mut all = statuses(db, &dependency).await?;
     if dependency.singleton {
         let earlier = sqlx::query_scalar(
-            "SELECT submission_id FROM jobs WHERE user_id = ? AND ended_at IS NULL AND name = ? AND id < ? ORDER BY id DESC LIMIT 1",
+            "SELECT submission_id FROM jobs WHERE user_id = ? AND ended_at IS NULL AND name = ? AND id < ?
+             ORDER BY id DESC LIMIT 1",
         );
         let earlier =
             earlier.bind(row.try_get::<i64, _>("user_id")?).bind(row.try_get::<&str, _>("name")?).bind(submission.0);
@@ -95,7 +97,7 @@ pub async fn review(db: &mut Connection, submission: JobId) -> Result {
         )
         .bind(format!("Cancelled, because its dependency can never be met: {why}.")),
         None if all.iter().all(met) || (dependency.any && all.iter().any(met)) => {
-            sqlx::query("UPDATE jobs SET not_before = ? WHERE submission_id = ? AND ended_at IS NULL").bind(plan.begin)
+            sqlx::query("UPDATE jobs SET not_before = ? WHERE submission_id = ? AND ended_at IS NULL").bind(terms.begin)
         }
         None => {
             let awaited: Vec<_> =

@@ -13,7 +13,7 @@ use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::store::Plan;
+use super::store::Terms;
 use super::{expiry, record};
 use crate::app::App;
 use crate::clock::{self, MINUTE};
@@ -130,9 +130,10 @@ impl Engine {
     async fn submit(&mut self) -> Result<usize> {
         // An array's script is read once a batch, and shared by its tasks.
         let query = sqlx::query(
-            "SELECT j.*, u.username, u.unix_account, s.plan, iif(j.fresh, s.script, NULL) AS script
+            "SELECT j.*, u.username, u.unix_account, s.terms, iif(j.fresh, s.script, NULL) AS script
              FROM (SELECT *, submission_id IS NOT lag(submission_id) OVER (ORDER BY id) AS fresh
-                 FROM (SELECT * FROM jobs WHERE state = 'PENDING' AND id > ? AND stop IS NULL AND not_before IS NULL ORDER BY id LIMIT ?)) j
+                 FROM (SELECT * FROM jobs WHERE state = 'PENDING' AND id > ? AND stop IS NULL AND not_before IS NULL
+                     ORDER BY id LIMIT ?)) j
              CROSS JOIN submissions s ON s.id = j.submission_id CROSS JOIN users u ON u.id = j.user_id ORDER BY j.id",
         );
         let rows = query.bind(self.submitted.0).bind(BATCH as i64).fetch_all(&mut *self.app.db.read().await?).await?;
@@ -148,7 +149,7 @@ impl Engine {
 
 /// A row without a script belongs to the same array as the one before it.
 fn ticket(row: &SqliteRow, before: Option<&Ticket>) -> sqlx::Result<Ticket> {
-    let Plan { needs, output, array_limit, .. } = row.json("plan")?;
+    let Terms { needs, output, array_limit, .. } = row.json("terms")?;
     let (script, needs) = match (row.try_get::<Option<&str>, _>("script")?, before) {
         (None, Some(before)) => (before.script.clone(), before.needs.clone()),
         (script, _) => (script.unwrap_or_default().into(), Arc::new(needs)),

@@ -146,8 +146,10 @@ pub async fn check(visit: Member, request: Request) -> Reply {
     visit.parts(|| job_form::parts(site, view))
 }
 
-pub async fn submit(visit: Member, request: Request) -> Reply {
+pub async fn submit(mut visit: Member, request: Request) -> Reply {
     let form = upload::receive_form(&visit, request).await?;
+    // An upload can take long enough for the login, or the allocation, to have ended.
+    visit.refresh().await?;
     let (app, draft, action) = (&visit.app, read(&visit.app.machine.site, &form), form.value("action"));
     let outcome = match action.as_str() {
         _ if form.get("fix").is_some() || action == "preview" => Err(Error::Invalid(Vec::new())),

@@ -21,9 +21,11 @@ const RECENT: u32 = 6;
 /// Ends in `WHERE`.
 fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
-        "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name, j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop IS NOT NULL AS stopping,
+        "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name,
+         j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop IS NOT NULL AS stopping,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
-            j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code, a.gpu_seconds, a.charged,
+            j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code, a.gpu_seconds,
+                a.charged,
             EXISTS (SELECT 1 FROM members WHERE project_id = j.project_id AND user_id = ",
     );
     sql.push_bind(actor.id.0).push(

@@ -7,7 +7,7 @@ use scheduler_bridge::units::{GpuSeconds, JobId, Price};
 use sqlx::{FromRow, Row};
 
 use super::dependencies;
-use super::store::Plan;
+use super::store::Terms;
 use crate::db::{Columns, Connection, word};
 use crate::error::Result;
 use crate::mail::{Letter, Post};
@@ -27,14 +27,17 @@ async fn start(db: &mut Connection, job: JobId, at: i64, placement: &Placement) 
     // A job that started before its allocation's expiry reached the scheduler finishes on that allocation.
     let update = sqlx::query(
         "UPDATE jobs SET state = 'RUNNING', stop = nullif(stop, 'expiry'), reason = iif(stop = 'cancel', reason, NULL)
-         WHERE id = ? AND state = 'PENDING' RETURNING (SELECT plan FROM submissions WHERE id = submission_id) AS plan",
+         WHERE id = ? AND state = 'PENDING' RETURNING (SELECT terms FROM submissions
+             WHERE id = submission_id) AS terms",
     );
     let Some(row) = update.bind(job.0).fetch_optional(&mut *db).await? else { return Ok(()) };
-    let prices = row.json::<Plan>("plan")?.needs.gpu_types;
+    let prices = row.json::<Terms>("terms")?.needs.gpu_types;
     let price = placement.gpu_type.as_ref().and_then(|name| prices.get(name)).copied().unwrap_or_default();
     sqlx::query(
-        "INSERT INTO attempts (job_id, user_id, project_id, cpus, memory_mb, qos, partition_name, node, cards, gpu_type, gpus, simulated, price, started_at)
-         SELECT id, user_id, project_id, cpus, memory_mb, nullif(qos, ''), ?, ?, ?, ?, ?, ?, ?, ? FROM jobs WHERE id = ?",
+        "INSERT INTO attempts (job_id, user_id, project_id, cpus, memory_mb, qos, partition_name, node, cards,
+         gpu_type, gpus, simulated, price, started_at)
+         SELECT id, user_id, project_id, cpus, memory_mb, nullif(qos, ''), ?, ?, ?, ?, ?, ?, ?, ? FROM jobs
+             WHERE id = ?",
     )
     .bind(&placement.partition)
     .bind(&placement.node)
@@ -57,7 +60,8 @@ async fn end(db: &mut Connection, job: JobId, outcome: &Outcome, zone: Tz) -> Re
     let (ended_at, used) = (started_at + outcome.elapsed_seconds, GpuSeconds(gpus * outcome.elapsed_seconds));
     let charged = Price(price).of(used);
     let row = sqlx::query(
-        "UPDATE attempts SET ended_at = ?, state = ?, exit_code = ?, gpu_seconds = ?, charged = ? WHERE id = ? RETURNING *",
+        "UPDATE attempts SET ended_at = ?, state = ?, exit_code = ?, gpu_seconds = ?, charged = ? WHERE id = ?
+         RETURNING *",
     )
     .bind(ended_at)
     .bind(word(outcome.state))

@@ -24,10 +24,23 @@ pub fn missing_interpreter(first_line: &str) -> Option<&str> {
         .then_some(program)
 }
 
+/// A job has no Slurm to talk to. Most scripts use srun only to start one program, which runs as well without it.
+fn srun(script: &Script) -> Option<Problem> {
+    let (index, line) = script.text().lines().enumerate().find(|(_, line)| line.trim_start().starts_with("srun "))?;
+    let (indent, call) = line.split_once("srun ")?;
+    let is_option = |word: &&str| word.starts_with('-') || word.trim().parse::<u32>().is_ok() || word.trim().is_empty();
+    let program: String = call.split_inclusive(' ').skip_while(is_option).collect();
+    let edits = vec![Edit::Line { was: line.into(), now: format!("{indent}{program}") }];
+    let fix = (!program.is_empty()).then(|| Fix { label: format!("run “{}” by itself", brief(&program)), edits });
+    let problem = Problem::new("script", "The embedded executor has no srun.").on_line(Some(index + 1));
+    Some(problem.with_fixes(fix.into_iter().collect()))
+}
+
 /// All that can be told without the job's needs.
 pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Problem>> {
     let mut problems = draft.problems.clone();
     problems.extend(app.scheduler.fault().map(|fault| Problem::new("", fault)));
+    problems.extend(srun(&draft.script));
     if !draft.has_work() && !draft.script.text().is_empty() {
         problems.push(Problem::new("command", "Give the command to run."));
     }

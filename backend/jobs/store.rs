@@ -24,7 +24,7 @@ pub struct Payer {
 /// What was settled at admission, for all of a submission's jobs. It is stored as JSON, so a new field needs a default.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan {
+pub struct Terms {
     pub needs: Needs,
     pub output: Output,
     /// How many of an array's tasks may run at once.
@@ -66,19 +66,19 @@ pub async fn insert(
     (now, zone): (i64, Tz),
 ) -> Result<JobId> {
     let request = &script.request;
-    let plan = Plan {
+    let terms = Terms {
         needs: Needs { time_limit: needs.time_limit.min(Needs::LONGEST), ..needs },
         output: Output::of(request),
         array_limit: request.array.as_ref().and_then(|array| array.limit),
         dependency: request.dependency.clone(),
         begin: request.begin.map_or(now, |begin| begin.at(now, zone)),
     };
-    let needs = &plan.needs;
+    let needs = &terms.needs;
     let insert = sqlx::query(
-        "INSERT INTO submissions (id, plan, once, script) SELECT coalesce(max(id), 0) + 1, ?, ?, ? FROM jobs",
+        "INSERT INTO submissions (id, terms, once, script) SELECT coalesce(max(id), 0) + 1, ?, ?, ? FROM jobs",
     );
     let first = insert
-        .bind(serde_json::to_string(&plan)?)
+        .bind(serde_json::to_string(&terms)?)
         .bind(once)
         .bind(script.text())
         .execute(&mut *db)
@@ -90,9 +90,11 @@ pub async fn insert(
         .and_then(|array| array.indexes())
         .map_or_else(|| Ok("[null]".into()), |all| serde_json::to_string(&all))?;
     sqlx::query(
-        "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state, gpu_type, gpus, cpus,
+        "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state,
+         gpu_type, gpus, cpus,
              memory_mb, time_limit_minutes, qos, held, submitted_at, not_before)
-         SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14 FROM json_each(?15)",
+         SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14
+             FROM json_each(?15)",
     )
     .bind(first)
     .bind(payer.user.0)
@@ -107,12 +109,16 @@ pub async fn insert(
     .bind(needs.qos.as_deref().unwrap_or_default())
     .bind(needs.hold().0)
     .bind(now)
-    .bind(if plan.dependency.is_some() { Some(dependencies::UNKNOWN) } else { Some(plan.begin).filter(|begin| *begin > now) })
+    .bind(if terms.dependency.is_some() {
+        Some(dependencies::UNKNOWN)
+    } else {
+        Some(terms.begin).filter(|begin| *begin > now)
+    })
     .bind(indexes)
     .execute(&mut *db)
     .await?;
     ledger::hold_all(db, JobId(first)).await?;
-    if plan.dependency.is_some() {
+    if terms.dependency.is_some() {
         dependencies::review(db, JobId(first)).await?;
     }
     Ok(JobId(first))

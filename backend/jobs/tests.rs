@@ -130,7 +130,8 @@ async fn the_ledger_follows_a_naive_model_and_cannot_be_rewritten() {
         totals::align(&db, Tz::Asia__Tokyo).await.unwrap();
         let mut tx = db.write().await.unwrap();
         assert_eq!(totals::discrepancies(&mut tx).await.unwrap(), [""; 0]);
-        let damage = "UPDATE allocations SET used = used + 1 WHERE id = 1; UPDATE attempts SET ended_at = ended_at + 1 WHERE id = 1";
+        let damage = "UPDATE allocations SET used = used + 1 WHERE id = 1; UPDATE attempts
+            SET ended_at = ended_at + 1 WHERE id = 1";
         sqlx::raw_sql(damage).execute(&mut *tx).await.unwrap();
         assert_eq!(ledger::discrepancies(&mut tx).await.unwrap().len(), 2);
         assert_eq!(totals::discrepancies(&mut tx).await.unwrap().len(), 2);

@@ -64,7 +64,8 @@ impl Post {
         if !self.on {
             return Ok(MailHealth::Off);
         }
-        let sql = "SELECT count(*), 'to ' || recipient || ': ' || last_error, max(next_try_at) FROM outbox WHERE last_error IS NOT NULL";
+        let sql = "SELECT count(*), 'to ' || recipient || ': ' || last_error, max(next_try_at) FROM outbox
+            WHERE last_error IS NOT NULL";
         let (waiting, error): (i64, Option<String>) = sqlx::query_as(sql).fetch_one(db).await?;
         Ok(error.map_or(MailHealth::Working, |error| MailHealth::Failing { waiting, error }))
     }

@@ -28,7 +28,8 @@ pub async fn append(
         Entry::Charge { job, attempt } => ("charge", Some(job.0), Some(attempt), None),
     };
     sqlx::query(
-        "INSERT INTO ledger (at, allocation_id, kind, amount, job_id, attempt_id, granted_by) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO ledger (at, allocation_id, kind, amount, job_id, attempt_id, granted_by)
+         VALUES (?, ?, ?, ?, ?, ?, ?)",
     )
     .bind(at)
     .bind(allocation.0)
@@ -54,7 +55,8 @@ pub async fn hold_all(db: &mut Connection, submission: JobId) -> Result {
 pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
     let sql = "
         WITH signed AS (
-            SELECT allocation_id, job_id, iif(kind = 'grant', amount, 0) AS granted, iif(kind = 'charge', amount, 0) AS used,
+            SELECT allocation_id, job_id, iif(kind = 'grant', amount, 0) AS granted, iif(kind = 'charge', amount,
+                0) AS used,
                 CASE kind WHEN 'hold' THEN amount WHEN 'release' THEN -amount ELSE 0 END AS held
             FROM ledger),
         by_allocation AS (

@@ -22,7 +22,8 @@ const PACE_DAYS: i64 = 30;
 fn select(app: &App, actor: &Actor, only_own: bool, now: i64) -> QueryBuilder<Sqlite> {
     let since = clock::day_of(now - PACE_DAYS * DAY, app.machine.site.zone()).to_string();
     let mut sql = QueryBuilder::new(
-        "SELECT p.id, p.name, p.title, p.created_at, m.role, a.id AS allocation_id, a.starts_at, a.ends_at, a.granted, a.held, a.used,
+        "SELECT p.id, p.name, p.title, p.created_at, m.role, a.id AS allocation_id, a.starts_at, a.ends_at,
+         a.granted, a.held, a.used,
             (SELECT sum(charged) FROM usage_totals WHERE project_id = p.id AND period = 'day' AND first_day > ",
     );
     sql.push_bind(since).push(") AS recent FROM projects p ");

@@ -71,13 +71,17 @@ impl Use {
 async fn store(db: &mut Connection, totals: Totals) -> Result {
     for rows in Vec::from_iter(totals).chunks(BATCH) {
         let mut sql = QueryBuilder::new(
-            "INSERT INTO usage_totals (period, first_day, project_id, user_id, gpu_type, simulated, gpu_seconds, charged) ",
+            "INSERT INTO usage_totals (period, first_day, project_id, user_id, gpu_type, simulated, gpu_seconds,
+             charged) ",
         );
         sql.push_values(rows, |mut row, ((period, day, project, user, gpu_type, simulated), (raw, charged))| {
             row.push_bind(period).push_bind(day).push_bind(project).push_bind(user).push_bind(gpu_type);
             row.push_bind(simulated).push_bind(raw).push_bind(charged);
         });
-        sql.push(" ON CONFLICT DO UPDATE SET gpu_seconds = gpu_seconds + excluded.gpu_seconds, charged = charged + excluded.charged");
+        sql.push(
+            " ON CONFLICT DO UPDATE SET gpu_seconds = gpu_seconds + excluded.gpu_seconds, charged = \
+            charged + excluded.charged",
+        );
         sql.build().execute(&mut *db).await?;
     }
     Ok(())

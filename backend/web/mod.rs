@@ -15,7 +15,8 @@ pub use visit::{Member, Visit};
 
 pub type Reply = crate::error::Result<axum::response::Response>;
 
-/// The job form holds its script three times. This leaves room for the largest, so that its own rule refuses a longer one.
+/// The job form holds its script three times. This leaves room for the largest, so that its own rule
+/// refuses a longer one.
 pub const MAX_JOB_BYTES: usize = 8 * scheduler_bridge::script::MAX_BYTES;
 
 /// Where a page of a list begins.

@@ -98,7 +98,9 @@ fn document(title: &str, body: String) -> AnyView {
                 {needs_islands.then(|| view! { <script type="module" src=format!("{assets}/islands.js")></script> })}
             </head>
             <body>
-                <a class="skip" href="#main">"Skip to the content"</a>
+                <a class="skip" href="#main">
+                    "Skip to the content"
+                </a>
                 {masthead(&frame)}
                 {honesty(&frame)}
                 <main id="main">
@@ -125,7 +127,13 @@ fn masthead(frame: &Frame) -> AnyView {
     let link = |href: &'static str, label: String, count: i64| {
         let here = frame.path == href || frame.path.strip_prefix(href).is_some_and(|rest| rest.starts_with('/'));
         let count = (count > 0).then(|| view! { <span class="count">{count}</span> });
-        view! { <a href=href aria-current=here.then_some("page")>{label}{count}</a> }.into_any()
+        view! {
+            <a href=href aria-current=here.then_some("page")>
+                {label}
+                {count}
+            </a>
+        }
+        .into_any()
     };
     let (mut sections, mut account) = (Vec::new(), Vec::new());
     match &frame.viewer {
@@ -145,7 +153,12 @@ fn masthead(frame: &Frame) -> AnyView {
                 account.push(link("/account", viewer.username.clone(), 0));
             }
             account.push(
-                view! { <PostForm action="/logout"><button class="plain">"Log out"</button></PostForm> }.into_any(),
+                view! {
+                    <PostForm action="/logout">
+                        <button class="plain">"Log out"</button>
+                    </PostForm>
+                }
+                .into_any(),
             );
         }
     }
@@ -155,8 +168,17 @@ fn masthead(frame: &Frame) -> AnyView {
                 <img src=format!("{}/icon.svg", frame.assets) alt="" width="22" height="22" />
                 <span>{frame.site_name.clone().unwrap_or_else(|| "gpuport".into())}</span>
             </a>
-            {(!sections.is_empty()).then(|| view! { <nav class="sections" aria-label="Sections">{sections}</nav> })}
-            <nav class="account" aria-label="Account">{account}</nav>
+            {(!sections.is_empty())
+                .then(|| {
+                    view! {
+                        <nav class="sections" aria-label="Sections">
+                            {sections}
+                        </nav>
+                    }
+                })}
+            <nav class="account" aria-label="Account">
+                {account}
+            </nav>
         </header>
     }
     .into_any()

@@ -77,7 +77,8 @@ impl Chromium {
     }
 
     pub async fn paste(&self, name: &str, text: &str) {
-        let script = "const field = document.getElementById(arguments[0]); field.select(); document.execCommand('insertText', false, arguments[1])";
+        let script = "const field = document.getElementById(arguments[0]); field.select(); \
+            document.execCommand('insertText', false, arguments[1])";
         self.page.execute(script, vec![name.into(), text.into()]).await.unwrap();
     }
 

@@ -24,7 +24,8 @@ struct Checker {
     clicked: RefCell<Option<(String, String)>>,
 }
 
-/// After each edit, and for each button marked `data-check`, posts the enclosing form to `url` and shows what comes back.
+/// After each edit, and for each button marked `data-check`, posts the enclosing form to `url` and
+/// shows what comes back.
 #[island]
 pub fn FormCheck(url: String) -> impl IntoView {
     anchor(move |element| {

@@ -23,7 +23,10 @@ pub(super) fn supply(cluster: &Cluster) -> AnyView {
     let rows = cluster.gpu_types.iter().map(|gpu| {
         view! {
             <li>
-                <div><strong>{gpu.name.clone()}</strong><span class="minor">{describe(gpu)}</span></div>
+                <div>
+                    <strong>{gpu.name.clone()}</strong>
+                    <span class="minor">{describe(gpu)}</span>
+                </div>
                 <span class="number">{format!("{} of {} free", gpu.free, gpu.total)}</span>
                 {meter(&[("used", (gpu.total - gpu.free) as f64)], gpu.total as f64)}
             </li>
@@ -44,8 +47,13 @@ pub fn queue_parts(Queue { running, waiting, waiting_count }: Queue) -> AnyView 
         jobs => job_table(jobs, Show::Queue),
     };
     view! {
-        <Card id="running" title=running_title>{running}</Card>
-        <Card id="waiting" title=waiting_title>{list}{pager(waiting.next)}</Card>
+        <Card id="running" title=running_title>
+            {running}
+        </Card>
+        <Card id="waiting" title=waiting_title>
+            {list}
+            {pager(waiting.next)}
+        </Card>
     }
     .into_any()
 }
@@ -65,11 +73,19 @@ fn card(CardUse { index, gpu_type, job }: CardUse) -> impl IntoView {
         || view! { <div>"Free"</div> }.into_any(),
         |job| {
             let until = job.deadline().map(moment).unwrap_or_default();
-            view! { <div>{job_link(job)}</div><div class="minor">{format!("{} · until {until}", job.user)}</div> }
-                .into_any()
+            view! {
+                <div>{job_link(job)}</div>
+                <div class="minor">{format!("{} · until {until}", job.user)}</div>
+            }
+            .into_any()
         },
     );
-    view! { <li class=if job.is_some() { "busy" } else { "idle" }><div class="minor">{format!("GPU {index} · {gpu_type}")}</div>{holder}</li> }
+    view! {
+        <li class=if job.is_some() { "busy" } else { "idle" }>
+            <div class="minor">{format!("GPU {index} · {gpu_type}")}</div>
+            {holder}
+        </li>
+    }
 }
 
 fn node(node: NodeUse, simulated: bool) -> impl IntoView {
@@ -91,8 +107,16 @@ pub fn cluster_parts(cluster: Cluster) -> AnyView {
         view! { <p class="quiet">{format!("{more} more nodes are not shown. Those in use come first.")}</p> }
     });
     let nodes = nodes.into_iter().take(NODES_SHOWN).map(|each| node(each, cluster.simulated)).collect_view();
-    view! { <Card id="types" title="GPU types">{types}</Card><div class="halves" id="nodes">{nodes}{more}</div> }
-        .into_any()
+    view! {
+        <Card id="types" title="GPU types">
+            {types}
+        </Card>
+        <div class="halves" id="nodes">
+            {nodes}
+            {more}
+        </div>
+    }
+    .into_any()
 }
 
 pub fn cluster(cluster: Cluster) -> Page {

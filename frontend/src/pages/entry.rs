@@ -10,19 +10,31 @@ use crate::ui::{Card, Panel, Tone, action, link, notice};
 use crate::{Form, Page};
 
 pub fn welcome(set_up: bool) -> Page {
-    let step = |title: &'static str, text: &'static str| view! { <Card title=title><p class="quiet">{text}</p></Card> };
+    let step = |title: &'static str, text: &'static str| {
+        view! {
+            <Card title=title>
+                <p class="quiet">{text}</p>
+            </Card>
+        }
+    };
     let unready = "This portal has no admin yet. Whoever started it: open the setup link that it printed.";
     let body = view! {
         {(!set_up).then(|| notice(Tone::Warning, unready))}
         <section class="hero">
             <h1>"GPUs for your research"</h1>
             <p>"Submit a job from your browser, watch it run, and see what it cost."</p>
-            <div class="buttons">{action("/register", "Request an account")}<a class="button" href="/login">"Log in"</a></div>
+            <div class="buttons">
+                {action("/register", "Request an account")}<a class="button" href="/login">
+                    "Log in"
+                </a>
+            </div>
         </section>
         <div class="thirds">
             {step("1. Register", "Say who you are and what you plan. An admin puts you in a project with GPU-hours.")}
-            {step("2. Submit", "Choose GPUs and time, then give a command or upload a program. You see the cost first.")}
-            {step("3. Follow", "Read the log as it is written, download the results, and see the GPU-hours left.")}
+            {step(
+                "2. Submit",
+                "Choose GPUs and time, then give a command or upload a program. You see the cost first.",
+            )} {step("3. Follow", "Read the log as it is written, download the results, and see the GPU-hours left.")}
         </div>
     };
     Page::new("Welcome", body)
@@ -33,9 +45,18 @@ pub(super) fn identity_fields(form: &Form, own: bool) -> AnyView {
     let complete = |kind| if own { kind } else { "off" };
     view! {
         {form.field("name", "Full name").input("text", complete("name"))}
-        {form.field("username", "User name").hint("Letters, digits, dots, hyphens and underscores.").input("text", complete("username"))}
+        {form
+            .field("username", "User name")
+            .hint("Letters, digits, dots, hyphens and underscores.")
+            .input("text", complete("username"))}
         {form.field("email", "E-mail address").input("email", complete("email"))}
-        {own.then(|| view! { {hidden("timezone", form.value("timezone"))}<BrowserZone /> })}
+        {own
+            .then(|| {
+                view! {
+                    {hidden("timezone", form.value("timezone"))}
+                    <BrowserZone />
+                }
+            })}
     }
     .into_any()
 }
@@ -62,8 +83,14 @@ pub fn register(form: Form, rules: Vec<PasswordRule>) -> Page {
             <PostForm action="/register" class="stack">
                 {form.general_problems()}
                 {identity_fields(&form, true)}
-                {form.field("affiliation", "Affiliation").hint("Your group, department or institute.").input("text", "organization")}
-                {form.field("purpose", "Purpose").hint("What you plan to run. Name your project, if it exists.").textarea(3, "prose")}
+                {form
+                    .field("affiliation", "Affiliation")
+                    .hint("Your group, department or institute.")
+                    .input("text", "organization")}
+                {form
+                    .field("purpose", "Purpose")
+                    .hint("What you plan to run. Name your project, if it exists.")
+                    .textarea(3, "prose")}
                 {new_password(&form, "Password", &rules)}
                 {submit("Register")}
             </PostForm>
@@ -74,13 +101,20 @@ pub fn register(form: Form, rules: Vec<PasswordRule>) -> Page {
 }
 
 fn message(title: &'static str, text: String) -> Page {
-    Page::new(title, view! { <Panel title=title><p>{text}</p></Panel> })
+    Page::new(
+        title,
+        view! {
+            <Panel title=title>
+                <p>{text}</p>
+            </Panel>
+        },
+    )
 }
 
 pub fn registered(mail_on: bool) -> Page {
     if mail_on {
-        let text = "We sent you a link that confirms your address. Once you have followed it, an admin reviews your request. \
-            If no mail comes, log in to correct the address.";
+        let text = "We sent you a link that confirms your address. Once you have followed it, an admin reviews your \
+            request. If no mail comes, log in to correct the address.";
         message("Check your mail", text.into())
     } else {
         let text = "An admin will review your request. This portal sends no mail, so log in later to see the decision.";
@@ -113,7 +147,11 @@ pub fn standing(account: &Account, form: Form) -> Page {
             let body = view! {
                 <Panel title="Confirm your address">
                     <p>{sent}</p>
-                    <PostForm action="/confirm/again" class="stack">{form.general_problems()}{field}{submit("Send it again")}</PostForm>
+                    <PostForm action="/confirm/again" class="stack">
+                        {form.general_problems()}
+                        {field}
+                        {submit("Send it again")}
+                    </PostForm>
                 </Panel>
             };
             Page::new("Confirm your address", body)
@@ -138,7 +176,9 @@ pub fn login(form: Form) -> Page {
                 {form.field("password", "Password").input("password", "current-password")}
                 {submit("Log in")}
             </PostForm>
-            <p class="quiet">{link("/reset", "Forgot your password?")}" · "{link("/register", "Request an account")}</p>
+            <p class="quiet">
+                {link("/reset", "Forgot your password?")}" · "{link("/register", "Request an account")}
+            </p>
         </Panel>
     };
     Page::new("Log in", body)

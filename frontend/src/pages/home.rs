@@ -29,11 +29,30 @@ fn cards(Home { jobs, projects, cluster, usage }: Home) -> [AnyView; 4] {
         jobs => job_table(jobs, Show::Own),
     };
     [
-        view! { <Card id="hours" title="GPU-hours">{hours}</Card> }.into_any(),
-        view! { <Card id="free" title="Free GPUs" aside=Some(link("/queue", "Queue"))>{supply(&cluster)}</Card> }.into_any(),
-        view! { <Card id="jobs" title="Your jobs" aside=Some(link("/jobs", "All jobs"))>{list}</Card> }.into_any(),
-        view! { <Card id="use" title="Your last 30 days" aside=Some(link("/usage", "Usage"))>{chart_or_hint(&usage)}</Card> }
-            .into_any(),
+        view! {
+            <Card id="hours" title="GPU-hours">
+                {hours}
+            </Card>
+        }
+        .into_any(),
+        view! {
+            <Card id="free" title="Free GPUs" aside=Some(link("/queue", "Queue"))>
+                {supply(&cluster)}
+            </Card>
+        }
+        .into_any(),
+        view! {
+            <Card id="jobs" title="Your jobs" aside=Some(link("/jobs", "All jobs"))>
+                {list}
+            </Card>
+        }
+        .into_any(),
+        view! {
+            <Card id="use" title="Your last 30 days" aside=Some(link("/usage", "Usage"))>
+                {chart_or_hint(&usage)}
+            </Card>
+        }
+        .into_any(),
     ]
 }
 

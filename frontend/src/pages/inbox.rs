@@ -20,11 +20,20 @@ pub struct Inbox {
 pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
     let tab = |href: &'static str, label: &'static str| {
         let here = frame().path.starts_with("/admin/users") == (href == "/admin/users");
-        view! { <a href=href aria-current=here.then_some("page")>{label}</a> }
+        view! {
+            <a href=href aria-current=here.then_some("page")>
+                {label}
+            </a>
+        }
     };
     view! {
         {heading("Admin", None, aside)}
-        <div class="filters"><nav class="tabs" aria-label="Admin">{tab("/admin", "Inbox")}{tab("/admin/users", "Users")}</nav></div>
+        <div class="filters">
+            <nav class="tabs" aria-label="Admin">
+                {tab("/admin", "Inbox")}
+                {tab("/admin/users", "Users")}
+            </nav>
+        </div>
     }
     .into_any()
 }
@@ -35,8 +44,8 @@ fn mail(health: MailHealth) -> Option<AnyView> {
         MailHealth::Off if frame().demo => Some(notice(Tone::Warning, "Mail is off in the demo.")),
         MailHealth::Off => Some(notice(
             Tone::Warning,
-            "Mail is off. Addresses are not confirmed, nobody is told of your decisions, and password resets come to this \
-             inbox. To turn it on, set smtp_url in gpuport.toml in the data folder, and restart.",
+            "Mail is off. Addresses are not confirmed, nobody is told of your decisions, and password resets come to \
+             this inbox. To turn it on, set smtp_url in gpuport.toml in the data folder, and restart.",
         )),
         MailHealth::Failing { waiting, error } => Some(notice(
             Tone::Bad,
@@ -59,11 +68,16 @@ fn decision(account: &Account, projects: &[String], form: &Form) -> AnyView {
     view! {
         {form.general_problems()}
         <PostForm action=format!("/admin/requests/{id}/approve") class="inline">
-            {project}{role}<button class="primary">"Approve"</button>
+            {project}
+            {role}
+            <button class="primary">"Approve"</button>
         </PostForm>
         <details open=open>
             <summary>"Reject…"</summary>
-            <PostForm action=format!("/admin/requests/{id}/reject") class="inline">{reason}<button class="danger">"Reject"</button></PostForm>
+            <PostForm action=format!("/admin/requests/{id}/reject") class="inline">
+                {reason}
+                <button class="danger">"Reject"</button>
+            </PostForm>
         </details>
     }
     .into_any()
@@ -71,7 +85,12 @@ fn decision(account: &Account, projects: &[String], form: &Form) -> AnyView {
 
 pub(super) fn reset_link_button(username: &str) -> AnyView {
     let action = format!("/admin/users/{username}/reset-link");
-    view! { <PostForm action=action><button>"Make a reset link"</button></PostForm> }.into_any()
+    view! {
+        <PostForm action=action>
+            <button>"Make a reset link"</button>
+        </PostForm>
+    }
+    .into_any()
 }
 
 fn request(account: Account, projects: &[String], form: &Form) -> impl IntoView + use<> {
@@ -79,7 +98,11 @@ fn request(account: Account, projects: &[String], form: &Form) -> impl IntoView 
         Some(at) => {
             let advice = "Anyone can ask in another's name. Give the link only to the person themselves.";
             let action = format!("/admin/requests/{}/dismiss", account.id);
-            let dismiss = view! { <PostForm action=action><button>"Dismiss"</button></PostForm> };
+            let dismiss = view! {
+                <PostForm action=action>
+                    <button>"Dismiss"</button>
+                </PostForm>
+            };
             let buttons = view! { <div class="buttons">{reset_link_button(&account.username)}{dismiss}</div> };
             ("Password reset", at, advice.into(), buttons.into_any())
         }
@@ -91,7 +114,11 @@ fn request(account: Account, projects: &[String], form: &Form) -> impl IntoView 
     view! {
         <li>
             <div>
-                <h3><span>{account.name}</span>{badge(Tone::Neutral, kind)}{doubt}</h3>
+                <h3>
+                    <span>{account.name}</span>
+                    {badge(Tone::Neutral, kind)}
+                    {doubt}
+                </h3>
                 <p class="minor">{contact.collect::<Vec<_>>().join(" · ")}" · "{when(at)}</p>
                 <p class="purpose">{text}</p>
             </div>
@@ -113,7 +140,10 @@ pub fn page(Inbox { waiting, projects, mail: health }: Inbox, refused: Option<(i
     let body = view! {
         {admin_heading(None)}
         {mail(health)}
-        <Card title="Waiting for a decision" aside=Some(link("/admin/projects/new", "New project"))>{list}{pager(waiting.next)}</Card>
+        <Card title="Waiting for a decision" aside=Some(link("/admin/projects/new", "New project"))>
+            {list}
+            {pager(waiting.next)}
+        </Card>
     };
     Page::new("Inbox", body)
 }

@@ -44,15 +44,39 @@ fn summary(job: &Job) -> AnyView {
     let action = format!("/jobs/{}/cancel", job.id);
     let one = (job.state.is_active() && !job.cancel_requested)
         .then(|| view! { <button class="danger">"Cancel job"</button> });
-    let all =
-        job.task.map(|_| view! { <button class="danger" name="array" value="true">"Cancel its whole array"</button> });
-    let cancel = (one.is_some() || all.is_some())
-        .then(|| view! { <PostForm action=action class="buttons">{one}{all}</PostForm> });
-    let again = view! { <a class="button" href=format!("/jobs/new?from={}", job.id)>"Run again…"</a> };
+    let all = job.task.map(|_| {
+        view! {
+            <button class="danger" name="array" value="true">
+                "Cancel its whole array"
+            </button>
+        }
+    });
+    let cancel = (one.is_some() || all.is_some()).then(|| {
+        view! {
+            <PostForm action=action class="buttons">
+                {one}
+                {all}
+            </PostForm>
+        }
+    });
+    let again = view! {
+        <a class="button" href=format!("/jobs/new?from={}", job.id)>
+            "Run again…"
+        </a>
+    };
     let cancel = Some(view! { <div class="buttons">{again}{cancel}</div> }.into_any());
-    let name = view! { <span>{title(job)}</span>{state(job)} };
+    let name = view! {
+        <span>{title(job)}</span>
+        {state(job)}
+    };
     let head = heading(name, Some(format!("Job {} of {}", job.id, job.user)), cancel);
-    view! { <div class="stack" id="summary">{head}{explanation(job)}</div> }.into_any()
+    view! {
+        <div class="stack" id="summary">
+            {head}
+            {explanation(job)}
+        </div>
+    }
+    .into_any()
 }
 
 fn amount(amount: GpuSeconds) -> AnyView {
@@ -83,7 +107,12 @@ fn details(job: &Job) -> AnyView {
         ("Charged", (!job.state.is_active()).then(|| amount(job.charged_gpu_seconds.unwrap_or_default()))),
     ];
     let rows = facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect());
-    view! { <Card id="details" title="Details">{rows}</Card> }.into_any()
+    view! {
+        <Card id="details" title="Details">
+            {rows}
+        </Card>
+    }
+    .into_any()
 }
 
 fn files(job: &Job, listing: Listing) -> AnyView {
@@ -103,7 +132,10 @@ fn files(job: &Job, listing: Listing) -> AnyView {
     });
     let rows = rows.collect_view();
     view! {
-        <Card id="files" title="Files"><ul class="files">{rows}</ul>{note.map(|note| view! { <p class="quiet">{note}</p> })}</Card>
+        <Card id="files" title="Files">
+            <ul class="files">{rows}</ul>
+            {note.map(|note| view! { <p class="quiet">{note}</p> })}
+        </Card>
     }
     .into_any()
 }
@@ -118,7 +150,10 @@ pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, lo
         (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Download it to read all."</p> });
     let whole = (log.next_offset > 0).then(|| link(format!("/jobs/{id}/output"), "Download"));
     let live = job.state.is_active().then(|| {
-        view! { <LiveParts url=format!("/live/jobs/{id}") /><LogTail url=format!("/live/jobs/{id}/log") offset=log.next_offset /> }
+        view! {
+            <LiveParts url=format!("/live/jobs/{id}") />
+            <LogTail url=format!("/live/jobs/{id}/log") offset=log.next_offset />
+        }
     });
     // The leading line break is dropped by the parser, which leaves the element empty if the log is.
     let text = format!("\n{}", log.text);
@@ -126,8 +161,17 @@ pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, lo
         {summary(&job)}
         <div class="split">
             <div class="stack">
-                <Card title="Log" aside=whole>{cut}<pre id="log" class="log" role="log" aria-label="Log" tabindex="0">{text}</pre></Card>
-                <Card title="Script"><pre class="script" tabindex="0">{script}</pre></Card>
+                <Card title="Log" aside=whole>
+                    {cut}
+                    <pre id="log" class="log" role="log" aria-label="Log" tabindex="0">
+                        {text}
+                    </pre>
+                </Card>
+                <Card title="Script">
+                    <pre class="script" tabindex="0">
+                        {script}
+                    </pre>
+                </Card>
             </div>
             <div class="stack">{details(&job)}{files(&job, listing)}</div>
         </div>

@@ -18,15 +18,19 @@ pub fn rules(rules: &[PasswordRule]) -> AnyView {
             </li>
         }
     });
-    view! { <ul class="rules" id="password-rules">{items.collect_view()}</ul> }.into_any()
+    view! {
+        <ul class="rules" id="password-rules">
+            {items.collect_view()}
+        </ul>
+    }
+    .into_any()
 }
 
 pub(super) fn new_password(form: &Form, label: &'static str, policy: &[PasswordRule]) -> AnyView {
     view! {
         <div>
             {form.field("password", label).input("password", "new-password")}
-            <div aria-live="polite">{rules(policy)}</div>
-            <FormCheck url="/password/check".into() />
+            <div aria-live="polite">{rules(policy)}</div> <FormCheck url="/password/check".into() />
         </div>
     }
     .into_any()

@@ -29,9 +29,13 @@ fn members(project: &str, members: Paged<Member>, form: &Form) -> AnyView {
             view! {
                 <details>
                     <summary>"Remove…"</summary>
-                    <PostForm action=action>{hidden("username", member.username)}<button class="danger">"Remove, and cancel their jobs"</button></PostForm>
+                    <PostForm action=action>
+                        {hidden("username", member.username)}
+                        <button class="danger">"Remove, and cancel their jobs"</button>
+                    </PostForm>
                 </details>
-            }.into_any()
+            }
+            .into_any()
         }));
         cells
     };
@@ -45,9 +49,22 @@ fn members(project: &str, members: Paged<Member>, form: &Form) -> AnyView {
     let fields =
         [form.field("username", "Add a user, or change a role").text(), form.field("role", "Role").select(ROLES)];
     let action = format!("/projects/{project}/members");
-    let add =
-        is_admin().then(|| view! { <PostForm action=action class="inline">{fields}<button>"Add"</button></PostForm> });
-    view! { <Card title="Members"><div class="compact">{list}</div>{pager(members.next)}{add}</Card> }.into_any()
+    let add = is_admin().then(|| {
+        view! {
+            <PostForm action=action class="inline">
+                {fields}
+                <button>"Add"</button>
+            </PostForm>
+        }
+    });
+    view! {
+        <Card title="Members">
+            <div class="compact">{list}</div>
+            {pager(members.next)}
+            {add}
+        </Card>
+    }
+    .into_any()
 }
 
 fn allocations(project: &Project, allocations: &[Allocation], form: &Form) -> AnyView {
@@ -64,7 +81,13 @@ fn allocations(project: &Project, allocations: &[Allocation], form: &Form) -> An
         let seen = hidden("granted", current.granted.0.to_string());
         let (action, field) =
             (format!("/projects/{name}/top-up"), form.field("extra", "Add GPU-hours to the current one").text());
-        view! { <PostForm action=action class="inline">{seen}{field}<button>"Add hours"</button></PostForm> }
+        view! {
+            <PostForm action=action class="inline">
+                {seen}
+                {field}
+                <button>"Add hours"</button>
+            </PostForm>
+        }
     });
     let start = allocations.first().map_or(now, |last| last.ends_at.max(now));
     let fields = [
@@ -74,9 +97,22 @@ fn allocations(project: &Project, allocations: &[Allocation], form: &Form) -> An
             .input("date", "off"),
     ];
     let action = format!("/projects/{name}/allocations");
-    let forms = is_admin()
-        .then(|| view! { {top_up}<PostForm action=action class="inline">{fields}<button>"Grant"</button></PostForm> });
-    view! { <Card title="Allocations"><div class="compact">{list}</div>{forms}</Card> }.into_any()
+    let forms = is_admin().then(|| {
+        view! {
+            {top_up}
+            <PostForm action=action class="inline">
+                {fields}
+                <button>"Grant"</button>
+            </PostForm>
+        }
+    });
+    view! {
+        <Card title="Allocations">
+            <div class="compact">{list}</div>
+            {forms}
+        </Card>
+    }
+    .into_any()
 }
 
 pub fn page(Overview { project, allocations: all, members: people, usage }: Overview, form: Form) -> Page {
@@ -90,7 +126,9 @@ pub fn page(Overview { project, allocations: all, members: people, usage }: Over
         {heading(name.clone(), Some(project.title), submit)}
         {form.general_problems()}
         <Card title="GPU-hours">{balance}</Card>
-        <Card title=whose aside=Some(ranges())>{report(&usage, file)}</Card>
+        <Card title=whose aside=Some(ranges())>
+            {report(&usage, file)}
+        </Card>
         <div class="halves">{members}{allocations}</div>
     };
     Page::new(name, body)

@@ -49,7 +49,11 @@ pub fn list(projects: Paged<Project>) -> Page {
         projects => table(&columns, projects.iter().map(row)),
     };
     let body = view! {
-        {heading("Projects", Some("Amounts are in GPU-hours.".into()), is_admin().then(|| action("/admin/projects/new", "New project")))}
+        {heading(
+            "Projects",
+            Some("Amounts are in GPU-hours.".into()),
+            is_admin().then(|| action("/admin/projects/new", "New project")),
+        )}
         <Card>{list}{pager(projects.next)}</Card>
     };
     Page::new("Projects", body)
@@ -60,13 +64,20 @@ pub fn new(form: Form) -> Page {
         <Panel title="New project">
             <PostForm action="/admin/projects/new" class="stack">
                 {form.general_problems()}
-                {form.field("name", "Short name").hint("Jobs give it as --account. Letters, digits, dots, hyphens and underscores.").text()}
+                {form
+                    .field("name", "Short name")
+                    .hint("Jobs give it as --account. Letters, digits, dots, hyphens and underscores.")
+                    .text()}
                 {form.field("title", "Title").text()}
                 <div class="pair">
                     {form.field("hours", "GPU-hours").default(1000).text()}
                     {form.field("until", "Valid until").default(a_year_after(frame().now)).input("date", "off")}
                 </div>
-                {form.field("lead", "Lead (optional)").optional().hint("A user name. Leads see all of the project's use.").text()}
+                {form
+                    .field("lead", "Lead (optional)")
+                    .optional()
+                    .hint("A user name. Leads see all of the project's use.")
+                    .text()}
                 {submit("Create the project")}
             </PostForm>
         </Panel>

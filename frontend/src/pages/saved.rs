@@ -15,7 +15,13 @@ pub(super) fn open_link(saved: &SavedJob) -> AnyView {
 pub fn page(saved: Vec<SavedJob>) -> Page {
     let row = |saved: &SavedJob| {
         let action = format!("/jobs/saved/{}/delete", saved.id);
-        let delete = saved.own.then(|| view! { <PostForm action=action><button>"Delete"</button></PostForm> });
+        let delete = saved.own.then(|| {
+            view! {
+                <PostForm action=action>
+                    <button>"Delete"</button>
+                </PostForm>
+            }
+        });
         let shared = saved.shared_with.clone().unwrap_or_else(|| "Nobody".into());
         vec![open_link(saved), saved.user.clone().into_any(), shared.into_any(), delete.into_any()]
     };
@@ -28,6 +34,9 @@ pub fn page(saved: Vec<SavedJob>) -> Page {
     };
     Page::new(
         "Saved jobs",
-        view! { {heading("Saved jobs", None, Some(action("/jobs/new", "New job")))}<Card>{list}</Card> },
+        view! {
+            {heading("Saved jobs", None, Some(action("/jobs/new", "New job")))}
+            <Card>{list}</Card>
+        },
     )
 }

@@ -54,8 +54,12 @@ pub(super) fn report(usage: &Usage, file: String) -> AnyView {
         {chart(usage)}
         <div class="compact">{table(&columns, rows.chain(total))}</div>
         <footer>
-            <p class="minor">{format!("{cut}Charged is GPU-hours times each card's price. Days are those of {}.", usage.timezone)}</p>
-            <a class="button" href=file>"Download CSV"</a>
+            <p class="minor">
+                {format!("{cut}Charged is GPU-hours times each card's price. Days are those of {}.", usage.timezone)}
+            </p>
+            <a class="button" href=file>
+                "Download CSV"
+            </a>
         </footer>
     }
     .into_any()
@@ -64,7 +68,8 @@ pub(super) fn report(usage: &Usage, file: String) -> AnyView {
 pub fn page(usage: Usage, projects: Vec<Project>, whose: &'static str) -> Page {
     let body = view! {
         {heading("Usage", Some(whose.into()), None)}
-        {(!projects.is_empty()).then(|| view! { <Card title="Your projects’ GPU-hours">{balances(&projects)}</Card> })}
+        {(!projects.is_empty())
+            .then(|| view! { <Card title="Your projects’ GPU-hours">{balances(&projects)}</Card> })}
         <div class="filters">
             {ranges()}
             {filter("Group by", "by", &[("project", "By project"), ("user", "By user"), ("gpu_type", "By GPU type")])}

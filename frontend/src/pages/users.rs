@@ -58,7 +58,14 @@ pub fn list(accounts: Paged<Account>, form: Form) -> Page {
     let search = form.field("search", "Name, user name or address").optional().input("search", "off");
     let body = view! {
         {admin_heading(Some(action("/admin/new-user", "New user")))}
-        <Card><form class="inline" role="search">{search}<button>"Search"</button></form>{list}{pager(accounts.next)}</Card>
+        <Card>
+            <form class="inline" role="search">
+                {search}
+                <button>"Search"</button>
+            </form>
+            {list}
+            {pager(accounts.next)}
+        </Card>
     };
     Page::new("Users", body)
 }
@@ -72,7 +79,9 @@ pub fn new(form: Form, projects: Vec<String>) -> Page {
                 {form.general_problems()}
                 {identity_fields(&form, false)}
                 {form.field("affiliation", "Affiliation (optional)").optional().text()}
-                <div class="pair">{form.field("project", "Project").select(projects)}{form.field("role", "Role").select(ROLES)}</div>
+                <div class="pair">
+                    {form.field("project", "Project").select(projects)}{form.field("role", "Role").select(ROLES)}
+                </div>
                 {form.field("admin", "Make them an admin").checkbox()}
                 {submit("Create the user")}
             </PostForm>
@@ -119,8 +128,14 @@ pub fn one(Dossier { account, projects, can_link }: Dossier, handover: Option<Ha
         let field = form.field("unix_account", "Unix account").optional().default(current).text();
         let action = format!("/admin/users/{username}/link");
         view! {
-            <p class="quiet">"A linked user's jobs run as that Unix account, in its real home. Left empty, the portal manages a home for them."</p>
-            <PostForm action=action class="inline">{field}<button>"Save"</button></PostForm>
+            <p class="quiet">
+                "A linked user's jobs run as that Unix account, in its real home. Left empty, the portal \
+                    manages a home for them."
+            </p>
+            <PostForm action=action class="inline">
+                {field}
+                <button>"Save"</button>
+            </PostForm>
         }
         .into_any()
     } else {
@@ -128,15 +143,33 @@ pub fn one(Dossier { account, projects, can_link }: Dossier, handover: Option<Ha
     };
     let memberships = match projects.len() {
         0 => view! { <p class="quiet">"None. Add them on a project's page."</p> }.into_any(),
-        _ => view! { <ul class="files">{projects.iter().map(|name| view! { <li>{project_link(name)}</li> }).collect_view()}</ul> }.into_any(),
+        _ => {
+            let items = projects.iter().map(|name| view! { <li>{project_link(name)}</li> });
+            view! { <ul class="files">{items.collect_view()}</ul> }.into_any()
+        }
     };
     let (title, profile) = (account.name.clone(), profile(&account));
     let body = view! {
-        {heading(view! { <span>{title.clone()}</span>{status(&account)} }, None, active.then(|| reset_link_button(&username)))}
+        {heading(
+            view! {
+                <span>{title.clone()}</span>
+                {status(&account)}
+            },
+            None,
+            active.then(|| reset_link_button(&username)),
+        )}
         {handover.map(|handover| hand_over(&username, handover))}
         <div class="halves">
             <Card title="Profile">{profile}</Card>
-            {active.then(|| view! { <div class="stack"><Card title="Projects">{memberships}</Card><Card title="Unix link">{unix}</Card></div> })}
+            {active
+                .then(|| {
+                    view! {
+                        <div class="stack">
+                            <Card title="Projects">{memberships}</Card>
+                            <Card title="Unix link">{unix}</Card>
+                        </div>
+                    }
+                })}
         </div>
     };
     Page::new(title, body)

@@ -16,7 +16,12 @@ pub fn meter(parts: &[(&'static str, f64)], whole: f64) -> AnyView {
         start += width;
         view! { <rect class=*class x=format!("{x:.2}%") width=format!("{width:.2}%") height="100%" /> }
     });
-    view! { <svg class="meter" aria-hidden="true">{bars.collect_view()}</svg> }.into_any()
+    view! {
+        <svg class="meter" aria-hidden="true">
+            {bars.collect_view()}
+        </svg>
+    }
+    .into_any()
 }
 
 pub fn spending(allocation: &Allocation) -> AnyView {
@@ -32,7 +37,12 @@ pub fn balance(project: &Project) -> AnyView {
         return empty("No allocation is in force, so no job can be submitted. An admin can grant one.", None);
     };
     let figure = |class: &'static str, label: &'static str, amount| {
-        view! { <div class=class><dt>{label}</dt><dd>{hours(amount)}</dd></div> }
+        view! {
+            <div class=class>
+                <dt>{label}</dt>
+                <dd>{hours(amount)}</dd>
+            </div>
+        }
     };
     let (granted, end) = (allocation.granted.in_hours(), last_day(allocation.ends_at));
     let outlook = match project.runs_out_at {
@@ -42,8 +52,7 @@ pub fn balance(project: &Project) -> AnyView {
     };
     view! {
         <dl class="figures">
-            {figure("left", "Left", allocation.left)}
-            {figure("used", "Used", allocation.used)}
+            {figure("left", "Left", allocation.left)} {figure("used", "Used", allocation.used)}
             {figure("held", "Held", allocation.held)}
         </dl>
         {spending(allocation)}
@@ -59,7 +68,12 @@ pub fn project_link(name: &str) -> AnyView {
 /// The balance of each project, under its name.
 pub fn balances(projects: &[Project]) -> AnyView {
     let each = projects.iter().map(|project| {
-        view! { <div class="balance"><h3>{project_link(&project.name)}</h3>{balance(project)}</div> }
+        view! {
+            <div class="balance">
+                <h3>{project_link(&project.name)}</h3>
+                {balance(project)}
+            </div>
+        }
     });
     view! { <div class="balances">{each.collect_view()}</div> }.into_any()
 }

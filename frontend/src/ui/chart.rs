@@ -54,7 +54,9 @@ pub fn chart(usage: &Usage) -> AnyView {
         let level = px(y(line * step * unit));
         view! {
             <line x2="100%" y1=level.clone() y2=level.clone() />
-            <text class="level" x="-8" y=level>{grouped((line * step).unsigned_abs())}</text>
+            <text class="level" x="-8" y=level>
+                {grouped((line * step).unsigned_abs())}
+            </text>
         }
     });
     let bars = (0..count).filter(|index| total(*index).0 > 0).map(|index| {
@@ -67,15 +69,26 @@ pub fn chart(usage: &Usage) -> AnyView {
                 tip += &format!("\n{name}: {}", amount(values[index]));
             }
             parts.push(view! {
-                <rect class=format!("series-{colour}") x=x(index as f64 + 0.14) width=x(0.72) y=px(top) height=px(bottom - top) />
+                <rect
+                    class=format!("series-{colour}")
+                    x=x(index as f64 + 0.14)
+                    width=x(0.72)
+                    y=px(top)
+                    height=px(bottom - top)
+                />
             });
         }
         view! { <g>{leptos::svg::title().child(tip)}{parts}</g> }
     });
     // Counted back from today, and sparse enough for a phone.
-    let labels = (0..count).rev().step_by(count.div_ceil(if usage.range == Range::Year { 6 } else { 4 })).map(|index| {
-        view! { <text class="period" x=x(index as f64 + 0.5) y="200">{usage.periods[index].format(short).to_string()}</text> }
-    });
+    let labels =
+        (0..count).rev().step_by(count.div_ceil(if usage.range == Range::Year { 6 } else { 4 })).map(|index| {
+            view! {
+                <text class="period" x=x(index as f64 + 0.5) y="200">
+                    {usage.periods[index].format(short).to_string()}
+                </text>
+            }
+        });
     let legend = series.iter().enumerate().map(|(colour, (name, _))| {
         view! { <li class=format!("series-{colour}")>{name.clone()}</li> }
     });
@@ -86,7 +99,9 @@ pub fn chart(usage: &Usage) -> AnyView {
         <figure class="chart">
             <figcaption class="minor">{caption}</figcaption>
             <svg height="206" role="img" aria-label=label>
-                {grid.collect_view()}{bars.collect_view()}{labels.collect_view()}
+                {grid.collect_view()}
+                {bars.collect_view()}
+                {labels.collect_view()}
             </svg>
             <ul class="legend">{legend.collect_view()}</ul>
         </figure>

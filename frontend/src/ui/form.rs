@@ -50,7 +50,12 @@ impl Form {
             .iter()
             .filter(|each| each.field == field)
             .map(|each| problem(&Problem { line: None, ..each.clone() }));
-        view! { <div class="errors" id=format!("{id}-errors")>{messages.collect_view()}</div> }.into_any()
+        view! {
+            <div class="errors" id=format!("{id}-errors")>
+                {messages.collect_view()}
+            </div>
+        }
+        .into_any()
     }
 }
 
@@ -59,20 +64,42 @@ pub fn fix_button(fix: &Fix) -> AnyView {
     let mut letters = fix.label.chars();
     let label: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
     let edits = serde_json::to_string(&fix.edits).unwrap_or_default();
-    view! { <button class="fix" name="fix" value=edits formnovalidate data-check="">{label}</button> }.into_any()
+    view! {
+        <button class="fix" name="fix" value=edits formnovalidate data-check="">
+            {label}
+        </button>
+    }
+    .into_any()
 }
 
 pub fn problem(problem: &Problem) -> AnyView {
     let line = problem.line.map(|line| format!("Line {line}: ")).unwrap_or_default();
     let fixes = (!problem.fixes.is_empty())
         .then(|| view! { <div class="buttons">{problem.fixes.iter().map(fix_button).collect_view()}</div> });
-    view! { <p>{line + &problem.cause}</p>{fixes} }.into_any()
+    view! {
+        <p>{line + &problem.cause}</p>
+        {fixes}
+    }
+    .into_any()
 }
 
-/// A radio button in the shape of a card.
-pub fn choice(name: &str, value: &str, checked: bool, content: AnyView) -> AnyView {
+/// A radio button in the shape of a card. With no `checked`, it cannot be chosen.
+pub fn choice(name: &str, value: &str, checked: Option<bool>, content: AnyView) -> AnyView {
     let (id, name, value) = (format!("{name}={value}"), name.to_owned(), value.to_owned());
-    view! { <label class="choice"><input type="radio" id=id name=name value=value checked=checked /><span>{content}</span></label> }.into_any()
+    view! {
+        <label class="choice">
+            <input
+                type="radio"
+                id=id
+                name=name
+                value=value
+                checked=checked.unwrap_or(false)
+                disabled=checked.is_none()
+            />
+            <span>{content}</span>
+        </label>
+    }
+    .into_any()
 }
 
 pub struct Field<'a> {
@@ -106,7 +133,12 @@ impl Field<'_> {
 
     /// As a part that an island can replace.
     pub fn label(&self) -> AnyView {
-        view! { <label for=self.id.clone() id=format!("{}-label", self.id)>{self.label.clone()}</label> }.into_any()
+        view! {
+            <label for=self.id.clone() id=format!("{}-label", self.id)>
+                {self.label.clone()}
+            </label>
+        }
+        .into_any()
     }
 
     /// Keeps ids apart where a page has several forms with the same fields.
@@ -123,9 +155,19 @@ impl Field<'_> {
         let value = (!["password", "file"].contains(&kind)).then(|| self.current());
         let exact = (!["name", "organization"].contains(&autocomplete)).then_some("off");
         let control = view! {
-            <input type=kind name=self.name.clone() id=self.id.clone() value=value required=self.required
-                autocomplete=autocomplete autocapitalize=exact spellcheck="false"
-                autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by() />
+            <input
+                type=kind
+                name=self.name.clone()
+                id=self.id.clone()
+                value=value
+                required=self.required
+                autocomplete=autocomplete
+                autocapitalize=exact
+                spellcheck="false"
+                autofocus=self.is_first_fault()
+                aria-invalid=self.invalid()
+                aria-describedby=self.described_by()
+            />
         };
         self.around(control.into_any())
     }
@@ -134,9 +176,19 @@ impl Field<'_> {
         // Leptos does not escape a textarea's children. A parser drops the first line break, so one is added.
         let content = format!("\n{}", html_escape::encode_text(&self.current()));
         let control = view! {
-            <textarea name=self.name.clone() id=self.id.clone() rows=rows class=class required=self.required
-                spellcheck=(class == "code").then_some("false") autocapitalize=(class == "code").then_some("off")
-                autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by() inner_html=content></textarea>
+            <textarea
+                name=self.name.clone()
+                id=self.id.clone()
+                rows=rows
+                class=class
+                required=self.required
+                spellcheck=(class == "code").then_some("false")
+                autocapitalize=(class == "code").then_some("off")
+                autofocus=self.is_first_fault()
+                aria-invalid=self.invalid()
+                aria-describedby=self.described_by()
+                inner_html=content
+            ></textarea>
         };
         self.around(control.into_any())
     }
@@ -150,10 +202,20 @@ impl Field<'_> {
         }
         let options = choices.into_iter().map(|(value, label)| {
             let selected = value == current;
-            view! { <option value=value selected=selected>{label}</option> }
+            view! {
+                <option value=value selected=selected>
+                    {label}
+                </option>
+            }
         });
         let control = view! {
-            <select name=self.name.clone() id=self.id.clone() autofocus=self.is_first_fault() aria-invalid=self.invalid() aria-describedby=self.described_by()>
+            <select
+                name=self.name.clone()
+                id=self.id.clone()
+                autofocus=self.is_first_fault()
+                aria-invalid=self.invalid()
+                aria-describedby=self.described_by()
+            >
                 {options.collect_view()}
             </select>
         };
@@ -163,7 +225,8 @@ impl Field<'_> {
     /// Each choice is a value and the content of its card.
     pub fn cards(self, choices: Vec<(String, AnyView)>) -> AnyView {
         let current = self.current();
-        let cards = choices.into_iter().map(|(value, content)| choice(&self.name, &value, value == current, content));
+        let cards =
+            choices.into_iter().map(|(value, content)| choice(&self.name, &value, Some(value == current), content));
         view! {
             <fieldset class="field" id=format!("{}-field", self.id)>
                 <legend>{self.label.clone()}</legend>
@@ -176,8 +239,13 @@ impl Field<'_> {
 
     pub fn checkbox(self) -> AnyView {
         let checked = self.current() == "true";
-        view! { <label class="check"><input type="checkbox" name=self.name value="true" checked=checked />{self.label}</label> }
-            .into_any()
+        view! {
+            <label class="check">
+                <input type="checkbox" name=self.name value="true" checked=checked />
+                {self.label}
+            </label>
+        }
+        .into_any()
     }
 
     fn current(&self) -> String {
@@ -199,10 +267,23 @@ impl Field<'_> {
     }
 
     fn around(self, control: AnyView) -> AnyView {
-        let hint = self.hint.clone().map(|hint| view! { <p class="minor" id=format!("{}-hint", self.id)>{hint}</p> });
+        let hint = self.hint.clone().map(|hint| {
+            view! {
+                <p class="minor" id=format!("{}-hint", self.id)>
+                    {hint}
+                </p>
+            }
+        });
         let errors = self.form.errors(if self.quiet { "none" } else { &self.name }, &self.id);
-        view! { <div class="field" id=format!("{}-field", self.id)>{self.label()}{control}{errors}{hint}</div> }
-            .into_any()
+        view! {
+            <div class="field" id=format!("{}-field", self.id)>
+                {self.label()}
+                {control}
+                {errors}
+                {hint}
+            </div>
+        }
+        .into_any()
     }
 }
 
@@ -211,7 +292,12 @@ pub fn hidden(name: &'static str, value: impl Into<String>) -> AnyView {
 }
 
 pub fn submit(label: &'static str) -> AnyView {
-    view! { <div class="buttons"><button class="primary">{label}</button></div> }.into_any()
+    view! {
+        <div class="buttons">
+            <button class="primary">{label}</button>
+        </div>
+    }
+    .into_any()
 }
 
 /// The only way to write a form that changes something: it carries the CSRF token, as its first field.

@@ -33,7 +33,12 @@ impl Tone {
 
 pub fn notice(tone: Tone, content: impl IntoAny) -> AnyView {
     let role = if matches!(tone, Tone::Bad) { "alert" } else { "status" };
-    view! { <div class=tone.class("notice") role=role>{content.into_any()}</div> }.into_any()
+    view! {
+        <div class=tone.class("notice") role=role>
+            {content.into_any()}
+        </div>
+    }
+    .into_any()
 }
 
 pub fn badge(tone: Tone, label: impl Into<String>) -> AnyView {
@@ -46,32 +51,67 @@ pub fn link(href: impl Into<String>, label: impl Into<String>) -> AnyView {
 
 /// A link that looks like the page's main button.
 pub fn action(href: impl Into<String>, label: &'static str) -> AnyView {
-    view! { <a class="button primary" href=href.into()>{label}</a> }.into_any()
+    view! {
+        <a class="button primary" href=href.into()>
+            {label}
+        </a>
+    }
+    .into_any()
 }
 
 /// Stands where a list would be, and says what to do next.
 pub fn empty(text: impl Into<String>, next: Option<AnyView>) -> AnyView {
-    view! { <div class="empty"><p>{text.into()}</p>{next}</div> }.into_any()
+    view! {
+        <div class="empty">
+            <p>{text.into()}</p>
+            {next}
+        </div>
+    }
+    .into_any()
 }
 
 /// A main line with a quieter one below it.
 pub fn two_lines(first: impl IntoAny, second: impl IntoAny) -> AnyView {
-    view! { <div>{first.into_any()}</div><div class="minor">{second.into_any()}</div> }.into_any()
+    view! {
+        <div>{first.into_any()}</div>
+        <div class="minor">{second.into_any()}</div>
+    }
+    .into_any()
 }
 
 pub fn facts(facts: Vec<(&'static str, AnyView)>) -> AnyView {
-    let rows = facts.into_iter().map(|(term, value)| view! { <dt>{term}</dt><dd>{value}</dd> });
+    let rows = facts.into_iter().map(|(term, value)| {
+        view! {
+            <dt>{term}</dt>
+            <dd>{value}</dd>
+        }
+    });
     view! { <dl class="facts">{rows.collect_view()}</dl> }.into_any()
 }
 
 /// A secret that is shown this once.
 pub fn secret(explanation: String, value: String) -> AnyView {
-    notice(Tone::Good, view! { <p>{explanation}</p><code class="secret">{value}</code> })
+    notice(
+        Tone::Good,
+        view! {
+            <p>{explanation}</p>
+            <code class="secret">{value}</code>
+        },
+    )
 }
 
 pub fn heading(title: impl IntoAny, subtitle: Option<String>, aside: Option<AnyView>) -> AnyView {
     let subtitle = subtitle.filter(|text| !text.is_empty()).map(|text| view! { <p>{text}</p> });
-    view! { <header class="heading"><div><h1>{title.into_any()}</h1>{subtitle}</div>{aside}</header> }.into_any()
+    view! {
+        <header class="heading">
+            <div>
+                <h1>{title.into_any()}</h1>
+                {subtitle}
+            </div>
+            {aside}
+        </header>
+    }
+    .into_any()
 }
 
 /// `id` lets an island replace the card.
@@ -82,12 +122,31 @@ pub fn Card(
     #[prop(optional_no_strip)] aside: Option<AnyView>,
     children: Children,
 ) -> AnyView {
-    let head = title.map(|title| view! { <header><h2>{title}</h2>{aside}</header> });
-    view! { <section class="card" id=id>{head}{children()}</section> }.into_any()
+    let head = title.map(|title| {
+        view! {
+            <header>
+                <h2>{title}</h2>
+                {aside}
+            </header>
+        }
+    });
+    view! {
+        <section class="card" id=id>
+            {head}
+            {children()}
+        </section>
+    }
+    .into_any()
 }
 
 /// The narrow card of the pages around logging in.
 #[component]
 pub fn Panel(#[prop(into)] title: String, children: Children) -> AnyView {
-    view! { <section class="card panel"><h1>{title}</h1>{children()}</section> }.into_any()
+    view! {
+        <section class="card panel">
+            <h1>{title}</h1>
+            {children()}
+        </section>
+    }
+    .into_any()
 }

@@ -19,14 +19,33 @@ pub fn table(columns: &[Column], rows: impl IntoIterator<Item = Vec<AnyView>>) -
         Column::Number(name) => (name, Some("number")),
         Column::Actions => ("Actions", Some("actions")),
     });
-    let head = described.clone().map(|(name, class)| view! { <th scope="col" class=class><span>{name}</span></th> });
+    let head = described.clone().map(|(name, class)| {
+        view! {
+            <th scope="col" class=class>
+                <span>{name}</span>
+            </th>
+        }
+    });
     let body = rows.into_iter().map(|cells| {
         let cells = described.clone().zip(cells);
-        let cells = cells.map(|((name, class), cell)| view! { <td class=class data-column=name>{cell}</td> });
+        let cells = cells.map(|((name, class), cell)| {
+            view! {
+                <td class=class data-column=name>
+                    {cell}
+                </td>
+            }
+        });
         view! { <tr>{cells.collect_view()}</tr> }
     });
-    view! { <table><thead><tr>{head.collect_view()}</tr></thead><tbody>{body.collect_view()}</tbody></table> }
-        .into_any()
+    view! {
+        <table>
+            <thead>
+                <tr>{head.collect_view()}</tr>
+            </thead>
+            <tbody>{body.collect_view()}</tbody>
+        </table>
+    }
+    .into_any()
 }
 
 /// This page's query with `key` set or removed. Any change starts again from the first page.
@@ -45,10 +64,29 @@ pub fn query() -> String {
 
 pub fn pager(next: Option<String>) -> Option<AnyView> {
     let later = frame().query.iter().any(|(name, _)| name == "after");
-    let first = later.then(|| view! { <a class="button" href=query_with("after", None)>"First page"</a> });
-    let next = next.map(|key| view! { <a class="button" rel="next" href=query_with("after", Some(&key))>"Next"</a> });
-    (first.is_some() || next.is_some())
-        .then(|| view! { <nav class="pager" aria-label="Pages">{first}{next}</nav> }.into_any())
+    let first = later.then(|| {
+        view! {
+            <a class="button" href=query_with("after", None)>
+                "First page"
+            </a>
+        }
+    });
+    let next = next.map(|key| {
+        view! {
+            <a class="button" rel="next" href=query_with("after", Some(&key))>
+                "Next"
+            </a>
+        }
+    });
+    (first.is_some() || next.is_some()).then(|| {
+        view! {
+            <nav class="pager" aria-label="Pages">
+                {first}
+                {next}
+            </nav>
+        }
+        .into_any()
+    })
 }
 
 /// Links that set one filter in the URL. The first choice is the default.
@@ -58,7 +96,16 @@ pub fn filter(label: &'static str, key: &'static str, choices: &[(&str, &str)]) 
     let links = choices.iter().enumerate().map(|(index, (value, text))| {
         let chosen = current.map_or(index == 0, |current| current == *value);
         let href = query_with(key, Some(*value).filter(|_| index > 0));
-        view! { <a href=href aria-current=chosen.then_some("true")>{text.to_string()}</a> }
+        view! {
+            <a href=href aria-current=chosen.then_some("true")>
+                {text.to_string()}
+            </a>
+        }
     });
-    view! { <nav class="tabs" aria-label=label>{links.collect_view()}</nav> }.into_any()
+    view! {
+        <nav class="tabs" aria-label=label>
+            {links.collect_view()}
+        </nav>
+    }
+    .into_any()
 }

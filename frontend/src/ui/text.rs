@@ -22,7 +22,12 @@ pub fn moment(at: Time) -> String {
 /// A moment, in full when pointed at.
 pub fn when(at: Time) -> AnyView {
     let full = at.with_timezone(&frame().zone).format("%-d %B %Y, %H:%M:%S %Z").to_string();
-    view! { <time datetime=at.to_rfc3339() title=full>{moment(at)}</time> }.into_any()
+    view! {
+        <time datetime=at.to_rfc3339() title=full>
+            {moment(at)}
+        </time>
+    }
+    .into_any()
 }
 
 pub fn date(at: Time) -> String {

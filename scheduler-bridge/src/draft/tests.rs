@@ -21,7 +21,8 @@ impl Draft {
 #[test]
 fn edits_reach_the_other_side_and_hand_written_lines_survive() {
     let site = Site::load("proxima").unwrap();
-    let pasted = "#!/bin/bash -l\n# mine\n#SBATCH -G a2:1 --cpus-per-gpu 2 # why\n#SBATCH --hint=nomultithread\n\n# set up\nrun\n";
+    let pasted = "#!/bin/bash -l\n# mine\n#SBATCH -G a2:1 --cpus-per-gpu 2 # why\n#SBATCH \
+        --hint=nomultithread\n\n# set up\nrun\n";
     let draft = start(&site, pasted);
     assert_eq!(
         ["gpu_type", "gpus", "cpus", "command"].map(|field| get(&draft.values, field)),
@@ -63,7 +64,8 @@ fn a_contradiction_is_shown_until_it_is_settled() {
 fn a_gpu_types_template_follows_the_type_until_the_user_chooses_otherwise() {
     let site = Site::load("graham").unwrap();
     let draft = start(&site, "").typing(&site, &[("gpu_type", "v100"), ("gpus", "2"), ("command", "train")]);
-    let expected = "#!/bin/bash\n#SBATCH --gres=gpu:v100:2\n#SBATCH --cpus-per-task=6\n#SBATCH --mem=24G\n\nmodule load arch/avx512 StdEnv/2018.3\ntrain\n";
+    let expected = "#!/bin/bash\n#SBATCH --gres=gpu:v100:2\n#SBATCH --cpus-per-task=6\n#SBATCH --mem=24G\n\nmodule \
+        load arch/avx512 StdEnv/2018.3\ntrain\n";
     assert_eq!((draft.script.text(), get(&draft.values, "command")), (expected, "train"));
     let draft = draft.typing(&site, &[("memory", "5G")]).typing(&site, &[("gpu_type", "t4")]);
     assert_eq!(
@@ -114,7 +116,8 @@ fn no_fields_text_adds_a_directive_or_a_command() {
         "{{file}}",
     ];
     let mut programs = String::from(
-        "hack() { echo hacked; }; for name in source conda python python3 torchrun nvcc gpuport; do eval \"$name() { :; }\"; done\n",
+        "hack() { echo hacked; }; for name in source conda python python3 torchrun nvcc gpuport; do eval \
+            \"$name() { :; }\"; done\n",
     );
     for _ in 0..1500 {
         let preset = random.choice(site.presets().filter(|preset| preset.id != COMMAND).collect::<Vec<_>>()).unwrap();

@@ -59,7 +59,8 @@ pub(crate) fn make_folder(home: &Dir, path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A name that is not UTF-8 is shown with each stray byte as `�` and two hexadecimal digits, so that it can be asked for.
+/// A name that is not UTF-8 is shown with each stray byte as `�` and two hexadecimal digits, so that
+/// it can be asked for.
 fn shown(path: &Path) -> String {
     let chunks = path.as_os_str().as_bytes().utf8_chunks();
     let stray = |bytes: &[u8]| bytes.iter().map(|byte| format!("�{byte:02X}")).collect::<String>();

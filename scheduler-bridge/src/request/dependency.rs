@@ -56,7 +56,8 @@ fn condition(when: When, text: &str) -> Option<Condition> {
 impl FromStr for Dependency {
     type Err = String;
     fn from_str(value: &str) -> Result<Self, String> {
-        let form = "it takes singleton, or after, afterany, afterok, afternotok or aftercorr with job ids, such as afterok:123";
+        let form = "it takes singleton, or after, afterany, afterok, afternotok or aftercorr with job \
+            ids, such as afterok:123";
         if value.contains(',') && value.contains('?') {
             return Err("conditions are joined all by commas or all by question marks".into());
         }

@@ -2,27 +2,28 @@
 
 use crate::problem::{by_likeness, listed};
 
-const WITH_VALUE: &str = "account acctg-freq array batch bb bbf begin chdir cluster cluster-constraint clusters comment \
-    constraint container container-entrypoint-log container-env container-image container-mounts container-name \
-    container-save container-workdir context core-spec cores-per-socket cpu-freq cpus-per-gpu cpus-per-task deadline \
-    delay-boot dependency distribution error exclude export export-file extra-node-info gid gpu-bind gpu-freq gpus \
-    gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint input job-name kill-on-invalid-dep licenses \
-    mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network nodefile nodelist nodes ntasks \
-    ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket ntasks-per-tres open-mode output partition power \
-    prefer priority profile qos reservation signal sockets-per-node switches tasks-per-node thread-spec threads-per-core \
-    time time-min tmp uid wait-all-nodes wckey wrap";
+const WITH_VALUE: &str = "account acctg-freq array batch bb bbf begin chdir cluster cluster-constraint clusters \
+    comment constraint container container-entrypoint-log container-env container-image container-mounts \
+    container-name container-save container-workdir context core-spec cores-per-socket cpu-freq cpus-per-gpu \
+    cpus-per-task deadline delay-boot dependency distribution error exclude export export-file extra-node-info gid \
+    gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint input job-name \
+    kill-on-invalid-dep licenses mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network \
+    nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket ntasks-per-tres \
+    open-mode output partition power prefer priority profile qos reservation signal sockets-per-node switches \
+    tasks-per-node thread-spec threads-per-core time time-min tmp uid wait-all-nodes wckey wrap";
 
 /// These take a value only if it is joined to them.
 const WITH_OPTIONAL_VALUE: &str = "exclusive get-user-env nice no-kill propagate";
 
-const FLAGS: &str = "container-entrypoint container-mount-home container-readonly container-remap-root container-writable \
-    contiguous help hold ignore-pbs no-container-entrypoint no-container-mount-home no-container-remap-root no-requeue \
-    overcommit oversubscribe parsable quiet reboot requeue spread-job test-only usage use-min-nodes verbose version wait";
+const FLAGS: &str = "container-entrypoint container-mount-home container-readonly container-remap-root \
+    container-writable contiguous help hold ignore-pbs no-container-entrypoint no-container-mount-home \
+    no-container-remap-root no-requeue overcommit oversubscribe parsable quiet reboot requeue spread-job test-only \
+    usage use-min-nodes verbose version wait";
 
-const SHORT: &str = "A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency e:error \
-    F:nodefile G:gpus H:hold h:help i:input J:job-name k:no-kill L:licenses M:clusters m:distribution N:nodes n:ntasks \
-    O:overcommit o:output p:partition Q:quiet q:qos S:core-spec s:oversubscribe t:time V:version v:verbose W:wait \
-    w:nodelist x:exclude";
+const SHORT: &str = "A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency \
+    e:error F:nodefile G:gpus H:hold h:help i:input J:job-name k:no-kill L:licenses M:clusters m:distribution N:nodes \
+    n:ntasks O:overcommit o:output p:partition Q:quiet q:qos S:core-spec s:oversubscribe t:time V:version v:verbose \
+    W:wait w:nodelist x:exclude";
 
 /// What people write who come from another scheduler, or who guess.
 const MISTAKEN: &str = "walltime:time timelimit:time time-limit:time queue:partition name:job-name memory:mem ram:mem \

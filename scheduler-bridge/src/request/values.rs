@@ -96,9 +96,8 @@ pub(super) fn gpus(option: &'static str, value: &str) -> Result<(Vec<Gpus>, Vec<
         "it takes COUNT or TYPE:COUNT"
     };
     let (mut gpus, mut others) = (Vec::new(), Vec::new());
-    for entry in
-        value.split(',').filter(|entry| !entry.is_empty() && !(option == "gres" && value.eq_ignore_ascii_case("none")))
-    {
+    let list = if option == "gres" && value.eq_ignore_ascii_case("none") { "" } else { value };
+    for entry in list.split(',').filter(|entry| !entry.is_empty()) {
         let mut parts: Vec<_> = entry.split(':').collect();
         let name = if option == "gres" { parts.remove(0) } else { "gpu" };
         let (gpu_type, count) = match parts[..] {

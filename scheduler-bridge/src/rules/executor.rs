@@ -6,9 +6,10 @@ use crate::problem::Fix;
 use crate::request::{JobRequest, When};
 
 /// Honoured, or of no consequence.
-const HONOURED: &str = "account array begin comment constraint cpus-per-gpu cpus-per-task dependency error exclude exclusive gpus \
-    gpus-per-node gpus-per-socket gpus-per-task gres ignore-pbs job-name mem mem-per-cpu mem-per-gpu mincpus no-requeue nodelist \
-    nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output parsable partition qos quiet time time-min verbose";
+const HONOURED: &str = "account array begin comment constraint cpus-per-gpu cpus-per-task dependency error exclude \
+    exclusive gpus gpus-per-node gpus-per-socket gpus-per-task gres ignore-pbs job-name mem mem-per-cpu mem-per-gpu \
+    mincpus no-requeue nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output parsable partition qos \
+    quiet time time-min verbose";
 
 const ESSENTIAL: &str =
     "bb bbf chdir cluster clusters deadline export-file hold input licenses nodefile reservation test-only wrap";

@@ -159,7 +159,8 @@ impl<'a> Search<'a> {
     pub fn fixes_for(&self, finding: &Finding) -> Vec<Fix> {
         self.trials.set(TRIALS);
         let direct = self.changes(self.request, self.exam, finding);
-        let gives_up = |fix: &Fix| matches!(&fix.edits[..], [Edit::Remove { option }] if option == "array" || option == gpu_option(self.request));
+        let surrenders = ["array", gpu_option(self.request)].map(Fix::remove);
+        let gives_up = |fix: &Fix| surrenders.contains(fix);
         let (mut last_resorts, direct): (Vec<_>, Vec<_>) = direct.partition(gives_up);
         last_resorts.extend(smallest(self.request));
         let mut fixes = Vec::new();

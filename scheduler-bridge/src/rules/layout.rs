@@ -142,7 +142,8 @@ impl Layout {
                 )?;
                 if self.tasks_per_node.replace(implied).is_some_and(|given| given != implied) {
                     return Err(format!(
-                        "The GPUs per node and per task make {implied} tasks a node, which --ntasks-per-node contradicts."
+                        "The GPUs per node and per task make {implied} tasks a node, which \
+                            --ntasks-per-node contradicts."
                     ));
                 }
             }

@@ -151,7 +151,8 @@ fn budget(court: &Court, request: &JobRequest, left: GpuSeconds, exam: &mut Exam
         (figures, if needs.copies > 1 { format!("{} tasks × ", needs.copies) } else { String::new() });
     let (gpus, limit, price, project) = (needs.gpus, needs.time_limit, needs.dearest(), &needs.account);
     let cause = format!(
-        "This job needs {hold} ({tasks}{gpus} × {limit} at price {price}), but {project} has {left} left. An admin can grant more."
+        "This job needs {hold} ({tasks}{gpus} × {limit} at price {price}), but {project} has {left} left. An \
+            admin can grant more."
     );
     exam.findings.push(
         Finding::new("budget", "time", cause)

@@ -8,6 +8,7 @@ mod fixes;
 mod layout;
 mod limits;
 mod needs;
+mod packing;
 mod reach;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,8 @@ const REACH: usize = 100;
 
 type Settings = Vec<(&'static str, Option<String>)>;
 
-/// A keyword, the letters that take no value, and what a letter with its value means. Nothing means that sbatch refuses it.
+/// A keyword, the letters that take no value, and what a letter with its value means. Nothing means that
+/// sbatch refuses it.
 type Dialect = (&'static str, &'static str, fn(char, &str) -> Option<Settings>);
 
 /// Only the first of these that a script uses counts.

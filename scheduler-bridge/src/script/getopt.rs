@@ -39,6 +39,10 @@ fn refused(span: Range<usize>, cause: String, meant: Option<Setting>) -> Item {
     Item { option: None, span, setting: meant, remark: Some(Remark { refused: true, cause, instead }) }
 }
 
+fn doubt(span: Range<usize>, cause: String, instead: Option<String>) -> Item {
+    Item { option: None, span, setting: None, remark: Some(Remark { refused: false, cause, instead }) }
+}
+
 /// The words that follow the first on its line, up to the next option.
 fn trailing(words: &[Word]) -> &[Word] {
     let count = words[1..].iter().take_while(|word| word.line == words[0].line && !word.text.starts_with('-')).count();
@@ -108,12 +112,9 @@ fn short(words: &[Word], items: &mut Vec<Item>) -> usize {
         }
         let cause = format!("sbatch reads “-{}” as the short option -{}: {cause}.", brief(text), &text[..1]);
         let instead = guess::option(&words[0].text).map(|meant| meant.written());
-        items.extend(instead.is_some().then(|| Item {
-            option: None,
-            span,
-            setting: None,
-            remark: Some(Remark { refused: false, cause, instead }),
-        }));
+        if instead.is_some() {
+            items.push(doubt(span, cause, instead));
+        }
     }
     used
 }
@@ -172,12 +173,7 @@ fn known(
             let swallowed = next.filter(|next| next.text.starts_with("--"));
             let cause = swallowed
                 .map(|next| format!("--{option} has no value, so sbatch takes “{}” for it.", brief(&next.text)));
-            items.extend(cause.map(|cause| Item {
-                option: None,
-                span: words[0].span.clone(),
-                setting: None,
-                remark: Some(Remark { refused: false, cause, instead: None }),
-            }));
+            items.extend(cause.map(|cause| doubt(words[0].span.clone(), cause, None)));
             Item { option: None, span: span_of(own), setting: Some(given.clone()), remark: None }
         }
     };

@@ -56,7 +56,8 @@ impl Script {
         let refusal = if text.len() > MAX_BYTES {
             "A script may be at most 1 MiB. Keep data and long programs in files of their own."
         } else if text.contains('\0') {
-            "The script holds NUL bytes, so it is not plain text. Save it as UTF-8, or upload a compiled file as a program."
+            "The script holds NUL bytes, so it is not plain text. Save it as UTF-8, or upload a \
+                compiled file as a program."
         } else {
             let repaired = repair::whole(text);
             let mut script = Self::parse(repaired.text, repaired.moved_lines);

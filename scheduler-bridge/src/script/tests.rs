@@ -70,7 +70,8 @@ fn bash_reads_back_every_quoted_word_and_none_starts_a_line() {
 
 #[test]
 fn a_damaged_script_is_the_same_job_as_the_clean_one() {
-    let clean = "#!/bin/bash\n#SBATCH --job-name=a–b\n#SBATCH -c 2 --time=1-00:00\n#SBATCH --gres=gpu:L40S:1\n\nprintf 'a\rb – c'\n";
+    let clean = "#!/bin/bash\n#SBATCH --job-name=a–b\n#SBATCH -c 2 --time=1-00:00\n#SBATCH \
+        --gres=gpu:L40S:1\n\nprintf 'a\rb – c'\n";
     let damaged = [
         clean.replace('\n', "\r\n"),
         format!("\u{feff}{clean}"),
@@ -153,7 +154,8 @@ fn an_edit_touches_nothing_else() {
         Edit::set("qos", "x"),
         Edit::remove("hold"),
     ]);
-    let expected = "#!/bin/sh\n# why\n#SBATCH --cpus-per-task=2  # short\n#SBATCH --mem=1g\n#SBATCH --time=7\n#SBATCH --qos=x\n# how\nrun\n";
+    let expected = "#!/bin/sh\n# why\n#SBATCH --cpus-per-task=2  # short\n#SBATCH --mem=1g\n#SBATCH \
+        --time=7\n#SBATCH --qos=x\n# how\nrun\n";
     assert_eq!((edited.text(), edited.body()), (expected, "# how\nrun\n"));
 }
 

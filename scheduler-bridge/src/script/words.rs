@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use crate::problem::brief;
 
+/// Each fix quotes its line, so this bounds the size of a verdict.
+const MAX_LINE_BYTES: usize = 16 << 10;
+
 #[derive(Debug)]
 pub struct Word {
     pub text: String,
@@ -107,6 +110,11 @@ pub fn header(text: &str) -> Header {
         else {
             continue;
         };
+        if line.len() > MAX_LINE_BYTES {
+            let cause = format!("A directive's line may have at most {MAX_LINE_BYTES} bytes.");
+            header.faults.push(Fault { span: start..start, cause, fix: None, meant: Vec::new() });
+            continue;
+        }
         match split(rest, start + line.len() - rest.len(), start) {
             Ok(words)
                 if words

@@ -55,10 +55,17 @@ pub fn ranking(suggestions: &[Suggestion]) -> AnyView {
     let ranking = (!suggestions.is_empty()).then(|| {
         view! {
             {table(&[Column::Text("Card"), speed, cost, Column::Actions], suggestions.iter().map(row))}
-            <p class="minor">"Real programs reach a fraction of the peak, so use this to compare cards, not to set a time limit."</p>
+            <p class="minor">
+                "Real programs reach a fraction of the peak, so use this to compare cards, not to set a time limit."
+            </p>
         }
     });
-    view! { <div class="compact" id="advice">{ranking}</div> }.into_any()
+    view! {
+        <div class="compact" id="advice">
+            {ranking}
+        </div>
+    }
+    .into_any()
 }
 
 pub fn fields(JobForm { form, suggestions, .. }: &JobForm) -> AnyView {

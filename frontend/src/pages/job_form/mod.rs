@@ -40,7 +40,13 @@ fn outcome(JobForm { form, preview, .. }: &JobForm) -> AnyView {
     rows.extend(preview.hold_gpu_seconds.map(|hold| {
         (
             "Costs at most",
-            two_lines(view! { <strong>{hours(hold)}</strong>{tasks} }, "Held now; you pay for the time that it runs."),
+            two_lines(
+                view! {
+                    <strong>{hours(hold)}</strong>
+                    {tasks}
+                },
+                "Held now; you pay for the time that it runs.",
+            ),
         )
     }));
     rows.extend(preview.left_gpu_seconds.map(|left| ("Project has", format!("{} left", hours(left)).into_any())));
@@ -52,7 +58,14 @@ fn outcome(JobForm { form, preview, .. }: &JobForm) -> AnyView {
         form.problems.iter().filter(|problem| !problem.field.starts_with("advisor.") && problem.field != "save_as");
     let problems: Vec<_> = of_job.map(|each| notice(Tone::Bad, problem(each))).collect();
     let warnings: Vec<_> = preview.warnings.iter().map(|each| notice(Tone::Warning, problem(each))).collect();
-    view! { <div class="stack remarks" id="outcome">{problems}{warnings}{facts(rows)}</div> }.into_any()
+    view! {
+        <div class="stack remarks" id="outcome">
+            {problems}
+            {warnings}
+            {facts(rows)}
+        </div>
+    }
+    .into_any()
 }
 
 pub fn parts(site: &Site, view: JobForm) -> AnyView {
@@ -88,16 +101,22 @@ fn script_card(view: &JobForm) -> AnyView {
     let saving = form.problems.iter().any(|problem| problem.field == "save_as");
     view! {
         <Card title="Script and cost">
-            {script}
-            {outcome}
-            <div class="buttons">
-                <button class="primary" name="action" value="submit">"Submit job"</button>
-                <button class="without-script" name="action" value="preview">"Update"</button>
-            </div>
-            {upload}
-            <details open=saving>
+            {script} {outcome} <div class="buttons">
+                <button class="primary" name="action" value="submit">
+                    "Submit job"
+                </button>
+                <button class="without-script" name="action" value="preview">
+                    "Update"
+                </button>
+            </div> {upload} <details open=saving>
                 <summary>"Save for later…"</summary>
-                <div class="stack">{name}{share}<div class="buttons"><button name="action" value="save">"Save"</button></div></div>
+                <div class="stack">
+                    {name}{share}<div class="buttons">
+                        <button name="action" value="save">
+                            "Save"
+                        </button>
+                    </div>
+                </div>
             </details>
         </Card>
     }
@@ -109,11 +128,25 @@ pub fn page(site: &Site, view: JobForm, saved: Vec<SavedJob>) -> Page {
     if view.projects.is_empty() {
         let advice =
             empty("A job is paid for by a project, and you are in none. Ask an admin to add you to one.", None);
-        return Page::new("New job", view! { {head}<Card>{advice}</Card> });
+        return Page::new(
+            "New job",
+            view! {
+                {head}
+                <Card>{advice}</Card>
+            },
+        );
     }
     let form = &view.form;
     let offers = saved.iter().take(SAVED_SHOWN).map(|saved| view! { <li>{open_link(saved)}</li> }).collect_view();
-    let offers = (!saved.is_empty()).then(|| view! { <ul class="offers"><li class="minor">"Start from"</li>{offers}<li>{link("/jobs/saved", "All saved jobs")}</li></ul> });
+    let offers = (!saved.is_empty()).then(|| {
+        view! {
+            <ul class="offers">
+                <li class="minor">"Start from"</li>
+                {offers}
+                <li>{link("/jobs/saved", "All saved jobs")}</li>
+            </ul>
+        }
+    });
     let refused = (form.get("action") == Some("submit") && !form.problems.is_empty()).then(|| {
         notice(
             Tone::Bad,
@@ -130,12 +163,17 @@ pub fn page(site: &Site, view: JobForm, saved: Vec<SavedJob>) -> Page {
     let (work, resources, script) = (work::fields(site, form), resources::fields(site, &view), script_card(&view));
     let memory = [hidden("was", form.value("was")), hidden("once", form.value("once"))];
     let body = view! {
-        {head}{refused}{offers}
+        {head}
+        {refused}
+        {offers}
         <PostForm action="/jobs/new" class="job-form" multipart=true>
             // Enter presses a form's first button, which must be neither a fix nor the submission.
             <button hidden name="action" value="preview" data-check=""></button>
             {memory}
-            <div class="stack"><Card>{work}</Card><Card>{resources}{notes}</Card></div>
+            <div class="stack">
+                <Card>{work}</Card>
+                <Card>{resources}{notes}</Card>
+            </div>
             {script}
             <span hidden id="values"></span>
             <FormCheck url="/jobs/check".into() />

@@ -11,11 +11,29 @@ use crate::ui::two_lines;
 fn gpu_card(site: &Site, gpu: &GpuSupply) -> AnyView {
     let rates = site.gpus.get(&gpu.name).map(|gpu| &gpu.tflops).filter(|rates| !rates.is_empty()).map(|rates| {
         let shown = [(Precision::Fp64, "FP64"), (Precision::Fp32, "FP32"), (Precision::Fp16, "FP16")];
-        let rate = |(precision, name)| view! { <span><small>{name}</small>{rates.get(&precision).map_or("–".into(), f64::to_string)}</span> };
-        view! { <span class="rates" title="Peak TFLOP/s">{shown.map(rate)}</span> }
+        let rate = |(precision, name)| {
+            view! {
+                <span>
+                    <small>{name}</small>
+                    {rates.get(&precision).map_or("–".into(), f64::to_string)}
+                </span>
+            }
+        };
+        view! {
+            <span class="rates" title="Peak TFLOP/s">
+                {shown.map(rate)}
+            </span>
+        }
     });
     let free = format!("{} of {} free", gpu.free, gpu.total);
-    two_lines(gpu.name.clone(), view! { <div>{describe(gpu)}</div><div>{free}</div>{rates} })
+    two_lines(
+        gpu.name.clone(),
+        view! {
+            <div>{describe(gpu)}</div>
+            <div>{free}</div>
+            {rates}
+        },
+    )
 }
 
 /// The fields whose choices or labels depend on the script: project, GPU type, partition and QoS.
@@ -89,12 +107,10 @@ pub fn fields(site: &Site, view: &JobForm) -> AnyView {
         {gpu_type}
         {(site.gpus.values().any(|gpu| !gpu.tflops.is_empty())).then(|| super::advisor::fields(view))}
         <div class="pair">
-            {gpus.input("number", "off")}
-            {cpus.hint("Left empty: 1.").input("number", "off")}
+            {gpus.input("number", "off")} {cpus.hint("Left empty: 1.").input("number", "off")}
             {memory.hint(format!("Such as 16G. Left empty: {} per CPU.", site.limits.memory_per_cpu)).text()}
             {form.field("time_limit", "Time limit").optional().hint("Such as 30m, 2h or 1d 12h.").text()}
-            {(site.partitions.len() > 1).then_some(partition)}
-            {(site.qos.len() > 1).then_some(qos)}
+            {(site.partitions.len() > 1).then_some(partition)} {(site.qos.len() > 1).then_some(qos)}
         </div>
     }
     .into_any()

@@ -35,20 +35,21 @@ pub fn fields(site: &Site, form: &Form) -> AnyView {
     let chosen = form.value("preset");
     let each = |preset: &Preset| {
         let controls: Vec<_> = preset.fields.iter().map(|field| control(form, preset, field)).collect();
-        let card = choice(
-            "preset",
-            &preset.id,
-            preset.id == chosen,
-            two_lines(preset.title.clone(), preset.description.clone()),
-        );
-        view! { {card}<div class="preset pair">{controls}</div> }
+        // The embedded executor could run no container.
+        let usable = preset.id == chosen || preset.options().all(|option| !option.contains("container"));
+        let about =
+            two_lines(preset.title.clone(), if usable { &preset.description } else { "Not on this portal" }.to_owned());
+        let card = choice("preset", &preset.id, usable.then_some(preset.id == chosen), about);
+        view! {
+            {card}
+            <div class="preset pair">{controls}</div>
+        }
     };
-    // The embedded executor could run no container.
-    let usable = site
-        .presets()
-        .filter(|preset| preset.id == chosen || preset.options().all(|option| !option.contains("container")));
     view! {
-        <fieldset class="field"><legend>"What to run"</legend><div class="choices presets">{usable.map(each).collect_view()}</div></fieldset>
+        <fieldset class="field">
+            <legend>"What to run"</legend>
+            <div class="choices presets">{site.presets().map(each).collect_view()}</div>
+        </fieldset>
     }
     .into_any()
 }

@@ -4,7 +4,8 @@ use crate::units::MebiBytes;
 
 /// Eight a100 with 128 CPUs, and four cheaper l40s with 48.
 fn machine() -> Machine {
-    let site = "[gpus.a100]\n[gpus.l40s]\nprice = 0.6\n[[nodes]]\nnames = 'gpu1'\ncpus = 128\nmemory = '1T'\ngpus = { a100 = 8 }\n\
+    let site = "[gpus.a100]\n[gpus.l40s]\nprice = 0.6\n\
+        [[nodes]]\nnames = 'gpu1'\ncpus = 128\nmemory = '1T'\ngpus = { a100 = 8 }\n\
         [[nodes]]\nnames = 'gpu2'\ncpus = 48\nmemory = '384G'\ngpus = { l40s = 4 }";
     Machine::new(Site::parse(site).unwrap(), vec![]).unwrap()
 }
