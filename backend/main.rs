@@ -1,5 +1,9 @@
 use std::process::ExitCode;
 
+/// glibc's allocator keeps the 19 MiB of each password hash, and takes a fifth of the time that a page does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     gpuport::cli::run().unwrap_or_else(|error| {
         eprintln!("gpuport: {error:#}");

@@ -34,7 +34,7 @@ async fn a_start_that_would_do_harm_is_refused_with_its_cause() {
     };
     assert_refused(start(&portal, "serve --data-dir data"), "another gpuport is using");
     assert_refused(start(&portal, "serve --data-dir ."), "holds other files");
-    assert_refused(start(&portal, "serve --data-dir new --site nowhere"), "cannot read the site file nowhere");
+    assert_refused(start(&portal, "serve --data-dir new --site nowhere"), "nowhere: cannot read this site file");
     assert_refused(start(&portal, "demo --data-dir new --listen 0.0.0.0:0"), "loopback only");
     portal.stop(Signal::TERM);
     assert_refused(start(&portal, "demo --data-dir data"), "was made by `gpuport serve`");

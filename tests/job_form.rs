@@ -191,3 +191,47 @@ async fn every_example_site_has_a_demo_whose_form_opens_on_an_acceptable_job() {
         assert_lacks(&portal.output(), "cannot submit");
     }
 }
+
+#[tokio::test]
+async fn a_pause_in_typing_changes_nothing_that_was_typed() {
+    let (portal, _) = Portal::with_admin(lille()).await;
+    let browser = Chromium::start(&portal.url).await;
+    browser.log_in("admin", PASSWORD).await;
+    browser.open("/jobs/new").await;
+    browser.islands_awake().await;
+    for (field, pieces) in
+        [("command", ["#SBATCH -", "J ", "slow\n# train ", "it\ntrue"]), ("script", ["python ", "a", ".py ", "-v"])]
+    {
+        for piece in pieces {
+            browser.settled(&format!("#{field}")).await.unwrap().send_keys(piece).await.unwrap();
+        }
+        browser.settled("#name").await.unwrap().click().await.unwrap();
+    }
+    browser.settled("#script").await;
+    assert_eq!(
+        [browser.value("name").await, browser.value("command").await],
+        ["slow", "# train it\ntrue\npython a.py -v"]
+    );
+    assert!(browser.settled("#outcome .notice").await.is_none(), "{}", browser.value("script").await);
+}
+
+#[tokio::test]
+async fn the_apis_fields_mean_the_same_whatever_the_script_says_and_a_rerun_keeps_its_preset() {
+    let (portal, admin) = Portal::with_admin(lille()).await;
+    let api = portal.api("admin");
+    let script = "#SBATCH --mem-per-cpu=2G --cpus-per-gpu=2 --gpus=L40S:1\nmodule load cuda";
+    assert_has(
+        &api.post("/jobs/check", json!({ "script": script })).await.1["warnings"].to_string(),
+        "no module command",
+    );
+    let sweep = json!({ "script": script, "memory": "16G", "cpus": 4, "gpus": 1, "preset": "sweep", "values": { "values": "a b", "command": "true" } });
+    let job = api.job(api.submit(sweep).await).await;
+    assert_eq!(json!([job["memory_mb"], job["cpus"], job["gpu_type"]]), json!([16384, 4, "L40S"]));
+    let again =
+        admin.submit("/jobs/new?from=1", "/jobs/new", &[("sweep.values", "c d e"), ("action", "preview")]).await;
+    let script = again.value("/jobs/new", "script");
+    assert!(
+        script.contains("--array=0-2") && script.matches("values=(").count() == 1 && !script.contains("module"),
+        "{script}"
+    );
+}

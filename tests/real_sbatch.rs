@@ -41,7 +41,7 @@ const OPTIONS: [(&str, &str); 26] = [
     ("--begin -b", "now now+1day now+90 noon 23:59 2099-01-02 2099-01-02T03:04 01/02/68 soon now+1h 25:00"),
     ("--signal", "USR1 B:sigterm@5 10@70000 R:2@1 FOO @5"),
     ("--hint", "nomultithread compute_bound fast"),
-    ("--requeue --no-requeue --exclusive --nice --contiguous --nonsense --no -Z stray", ""),
+    ("--requeue --no-requeue --exclusive --nice --contiguous -O --nonsense --no -Z stray", ""),
 ];
 
 fn generated(random: &mut fastrand::Rng) -> String {

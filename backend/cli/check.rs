@@ -67,8 +67,15 @@ pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
             );
         }
         if accepted {
-            let gpus =
-                if needs.gpus == 0 { "no GPU".into() } else { format!("{} × {}", needs.gpus, gpu_types.join(" or ")) };
+            let gpus = if needs.gpus == 0 {
+                "no GPU".into()
+            } else {
+                format!(
+                    "{} × {}",
+                    needs.gpus,
+                    gpu_types.join(if script.request.gpus.len() > 1 { " and " } else { " or " })
+                )
+            };
             let tasks = if needs.copies > 1 { format!("{} tasks, each with ", needs.copies) } else { String::new() };
             println!(
                 "Accepted: {tasks}{gpus}; nodes: {}, CPUs: {}, memory: {}, time limit: {}",

@@ -70,7 +70,8 @@ fn default_data_dir(name: &str) -> Result<PathBuf> {
 
 /// A site that names no time zone is in the machine's.
 fn load_site(name_or_path: Option<&str>) -> Result<Site> {
-    let mut site = name_or_path.map(Site::load).transpose()?.unwrap_or_default();
+    let mut site =
+        name_or_path.map(|name| Site::load(name).with_context(|| name.to_owned())).transpose()?.unwrap_or_default();
     site.timezone = site.timezone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
     Ok(site)
 }

@@ -171,8 +171,15 @@ pub async fn invent(
         let needs = Needs { time_limit: limit, account: project.clone(), ..needs.clone() };
         let partition = needs.partitions.first().cloned();
         let payer = Payer { user: person.user, project: person.project, allocation: allocations[&person.project] };
-        let job =
-            store::insert(db, payer, &Script::read(&text, site), needs, None, (submitted_at, site.zone())).await?;
+        let job = store::insert(
+            db,
+            payer,
+            &Script::read(&text, site),
+            needs,
+            Default::default(),
+            (submitted_at, site.zone()),
+        )
+        .await?;
         let placement = Placement {
             node: pool.node.into(),
             partition,

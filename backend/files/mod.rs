@@ -13,9 +13,8 @@ use scheduler_bridge::output::Names;
 
 use crate::accounts::store;
 use crate::app::App;
-use crate::db::Columns;
 use crate::error::{Error, Result};
-use crate::jobs::{self, store::Terms};
+use crate::jobs;
 
 /// The files of a job that the actor was allowed to open.
 pub struct JobFiles {
@@ -46,16 +45,9 @@ impl JobFiles {
         let mut db = app.db.read().await?;
         let owner =
             store::by_username(&mut db, &job.user).await?.filter(|_| job.open).ok_or(Error::NotFound("job"))?.owner();
-        let terms =
-            sqlx::query("SELECT terms FROM submissions WHERE id = ?").bind(job.first().0).fetch_one(&mut *db).await?;
+        let terms = jobs::store::terms(&mut db, job.first()).await?;
         let (name, node) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
-        let [log, _] = terms.json::<Terms>("terms")?.output.files(&Names {
-            job: job.id,
-            task: job.task,
-            name,
-            user: &job.user,
-            node,
-        });
+        let [log, _] = terms.output.files(&Names { job: job.id, task: job.task, name, user: &job.user, node });
         let (started, ended) = (job.started_at.is_some(), !job.state.is_active());
         Ok(Self { app: app.clone(), owner, folder: jobs::folder(job.first()), log, started, ended })
     }

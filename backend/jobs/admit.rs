@@ -6,7 +6,7 @@ use scheduler_bridge::rules::{Court, Standing, Verdict};
 use scheduler_bridge::script::Script;
 use scheduler_bridge::units::{GpuSeconds, JobId};
 
-use super::store::{self, Payer};
+use super::store::{self, Origin, Payer};
 use super::{dependencies, runnable};
 use crate::accounts::Actor;
 use crate::app::App;
@@ -54,10 +54,11 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
     let mut problems = runnable::problems(app, actor, draft).await?;
     let (standing, _) = standing(&mut *app.db.read().await?, actor, script, now).await?;
     // Looking for fixes judges many requests.
-    let Verdict { needs, problems: broken, warnings } =
+    let Verdict { needs, problems: broken, mut warnings } =
         tokio::task::block_in_place(|| court(app, &standing, now).judge(script));
     let priced = broken.iter().all(|problem| problem.field != "gpu_type");
     problems.extend(broken.into_iter().chain(runnable::workload_problems(script, &needs)));
+    warnings.extend(runnable::module_warning(script));
     Ok(Preview {
         accepted: problems.is_empty(),
         problems,
@@ -93,7 +94,15 @@ pub async fn submit(app: &App, actor: &Actor, draft: &Draft, once: Option<&str>,
         if let Some((needs, payer)) = needs.and_then(|needs| {
             payers.into_iter().find(|(name, _)| *name == needs.account).map(|(_, payer)| (needs, payer))
         }) {
-            let job = store::insert(&mut tx, payer, script, needs, key, (now, app.machine.site.zone())).await?;
+            let job = store::insert(
+                &mut tx,
+                payer,
+                script,
+                needs,
+                Origin { once: key, preset: draft.preset_values() },
+                (now, app.machine.site.zone()),
+            )
+            .await?;
             return tx.commit().await.map(|()| job);
         }
     }

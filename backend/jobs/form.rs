@@ -9,13 +9,13 @@ use frontend::pages::saved as saved_page;
 use scheduler_bridge::advisor::{self, Work};
 use scheduler_bridge::draft::{self, COMMAND, Draft, Values};
 use scheduler_bridge::problem::{Edit, Fix, Problem};
-use scheduler_bridge::rules::with_gpu_type;
+use scheduler_bridge::rules::{gpu_value, with_gpu_type};
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::JobId;
 use serde::Deserialize;
 
 use super::submission::MAX_EDITS;
-use super::{admit, cluster, query, saved};
+use super::{admit, cluster, query, saved, store};
 use crate::error::{Error, Result};
 use crate::files::upload;
 use crate::input::Check;
@@ -54,7 +54,14 @@ fn suggestions(site: &Site, form: &Form, draft: &Draft, check: &mut Check) -> Ve
     let work =
         Work { precision, memory_gb, operations, gpus: check.count("advisor.gpus", &form.value("advisor.gpus")) };
     let suggestion = |advice: advisor::Advice| {
-        let mut fix = with_gpu_type(&draft.script.request, &advice.gpu_type);
+        let request = &draft.script.request;
+        let mut fix = match work.gpus.filter(|gpus| *gpus > 1) {
+            Some(gpus) => Fix::set(
+                draft::option("gpus", request),
+                gpu_value(request, draft::option("gpus", request), Some(&advice.gpu_type), gpus.into()),
+            ),
+            None => with_gpu_type(request, &advice.gpu_type),
+        };
         fix.edits.extend([
             Edit::remove("partition"),
             advice.nodes.as_ref().map_or(Edit::remove("nodelist"), |node| Edit::set("nodelist", node)),
@@ -128,7 +135,14 @@ async fn blank(visit: &Member) -> Result<Values> {
 pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Query<Vec<(String, String)>>) -> Reply {
     let (site, form) = (&visit.app.machine.site, Form { values: given, problems: Vec::new() });
     let (script, was, mut typed) = match (origin.from, origin.saved) {
-        (Some(job), _) => (query::detail(&visit.app, &visit.actor, job).await?.script, Values::new(), Values::new()),
+        (Some(job), _) => {
+            let detail = query::detail(&visit.app, &visit.actor, job).await?;
+            (
+                detail.script,
+                store::terms(&mut *visit.app.db.read().await?, detail.job.first()).await?.preset,
+                Values::new(),
+            )
+        }
         (_, Some(id)) => {
             saved::open(&visit.app.db, &visit.actor, id).await.map(|(script, was)| (script, was, Values::new()))?
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::Parser;
 use kernels::Kernel;
-use scheduler_bridge::draft::Draft;
+use scheduler_bridge::draft::{COMMAND, Draft};
 use scheduler_bridge::problem::{Edit, Fix, Problem, brief};
 use scheduler_bridge::rules::Needs;
 use scheduler_bridge::script::Script;
@@ -24,16 +24,29 @@ pub fn missing_interpreter(first_line: &str) -> Option<&str> {
         .then_some(program)
 }
 
+/// The first line that starts with a command, and its number.
+fn first_call<'a>(script: &'a Script, command: &str) -> Option<(usize, &'a str)> {
+    (1..).zip(script.text().lines()).find(|(_, line)| line.trim_start().starts_with(command))
+}
+
 /// A job has no Slurm to talk to. Most scripts use srun only to start one program, which runs as well without it.
 fn srun(script: &Script) -> Option<Problem> {
-    let (index, line) = script.text().lines().enumerate().find(|(_, line)| line.trim_start().starts_with("srun "))?;
+    let (number, line) = first_call(script, "srun ")?;
     let (indent, call) = line.split_once("srun ")?;
     let is_option = |word: &&str| word.starts_with('-') || word.trim().parse::<u32>().is_ok() || word.trim().is_empty();
     let program: String = call.split_inclusive(' ').skip_while(is_option).collect();
     let edits = vec![Edit::Line { was: line.into(), now: format!("{indent}{program}") }];
     let fix = (!program.is_empty()).then(|| Fix { label: format!("run “{}” by itself", brief(&program)), edits });
-    let problem = Problem::new("script", "The embedded executor has no srun.").on_line(Some(index + 1));
+    let problem = Problem::new("script", "The embedded executor has no srun.").on_line(Some(number));
     Some(problem.with_fixes(fix.into_iter().collect()))
+}
+
+/// A warning and no refusal, since the script may set modules up itself, or run well without them.
+pub fn module_warning(script: &Script) -> Option<Problem> {
+    let (number, line) = first_call(script, "module ")?;
+    let fix = Fix { label: "remove the line".into(), edits: vec![Edit::Line { was: line.into(), now: String::new() }] };
+    let cause = "The embedded executor has no module command, so this line will fail and the script will go on.";
+    Some(Problem::new("script", cause).on_line(Some(number)).with_fixes(vec![fix]))
 }
 
 /// All that can be told without the job's needs.
@@ -48,6 +61,14 @@ pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Pro
         problems.push(
             Problem::new("script", format!("There is no {} here to run the script.", brief(program))).on_line(Some(1)),
         );
+    }
+    let interpreter = draft.script.text().lines().next().unwrap_or("#!/");
+    if !interpreter.trim_start_matches(['#', '!', ' ']).starts_with('/') {
+        let cause = "The first line must name a program by its full path, as #!/bin/bash does.";
+        problems.push(Problem::new("script", cause).on_line(Some(1)));
+    } else if draft.values.get("preset").is_some_and(|id| id != COMMAND) && !interpreter.contains("bash") {
+        let cause = format!("A preset writes lines for bash, but this script starts with {}.", brief(interpreter));
+        problems.push(Problem::new("script", cause).on_line(Some(1)));
     }
     let Some(preset) = draft.values.get("preset").and_then(|id| app.machine.site.preset(id)) else {
         return Ok(problems);

@@ -1,6 +1,7 @@
 //! Stores an admitted submission: its script once, and a job with a hold for each of its tasks.
 
 use chrono_tz::Tz;
+use scheduler_bridge::draft::Values;
 use scheduler_bridge::output::Output;
 use scheduler_bridge::request::Dependency;
 use scheduler_bridge::rules::Needs;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dependencies;
 use crate::accounts::UserId;
-use crate::db::Connection;
+use crate::db::{Columns, Connection};
 use crate::error::Result;
 use crate::projects::{AllocationId, ProjectId, ledger};
 
@@ -32,6 +33,15 @@ pub struct Terms {
     pub dependency: Option<Dependency>,
     /// Unix seconds.
     pub begin: i64,
+    /// The form's preset and its fields, for running the job again.
+    pub preset: Values,
+}
+
+/// What the form adds to a script.
+#[derive(Default)]
+pub struct Origin {
+    pub once: Option<Vec<u8>>,
+    pub preset: Values,
 }
 
 /// For a job that was given no name: the file that its last command runs, or else that command.
@@ -52,6 +62,14 @@ fn default_name(script: &Script) -> String {
         .into()
 }
 
+pub async fn terms(db: &mut Connection, submission: JobId) -> Result<Terms> {
+    Ok(sqlx::query("SELECT terms FROM submissions WHERE id = ?")
+        .bind(submission.0)
+        .fetch_one(db)
+        .await?
+        .json("terms")?)
+}
+
 pub async fn made_with(db: &mut Connection, key: Option<&[u8]>) -> Result<Option<JobId>> {
     let Some(key) = key else { return Ok(None) };
     Ok(sqlx::query_scalar("SELECT id FROM submissions WHERE once = ?").bind(key).fetch_optional(db).await?.map(JobId))
@@ -62,12 +80,13 @@ pub async fn insert(
     payer: Payer,
     script: &Script,
     needs: Needs,
-    once: Option<Vec<u8>>,
+    Origin { once, preset }: Origin,
     (now, zone): (i64, Tz),
 ) -> Result<JobId> {
     let request = &script.request;
     let terms = Terms {
         needs: Needs { time_limit: needs.time_limit.min(Needs::LONGEST), ..needs },
+        preset,
         output: Output::of(request),
         array_limit: request.array.as_ref().and_then(|array| array.limit),
         dependency: request.dependency.clone(),

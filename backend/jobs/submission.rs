@@ -2,6 +2,9 @@
 
 use scheduler_bridge::draft::{COMMAND, Draft, Values};
 use scheduler_bridge::problem::{Edit, Problem, brief};
+use scheduler_bridge::request::JobRequest;
+use scheduler_bridge::rules::gpu_value;
+use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
 use serde::Deserialize;
 use serde_json::Value;
@@ -32,6 +35,26 @@ pub struct Submission {
 }
 
 impl Submission {
+    /// In the form, a field follows the script's way of asking, and its label says so. Here `memory` is always a node's,
+    /// `cpus` a task's and `gpus` a node's, and a preset is all that runs. So the script's other ways are taken out.
+    fn overridden(&self, script: Script, text: &str) -> String {
+        let request = &script.request;
+        let rivals = [
+            (self.memory.is_some(), "mem-per-cpu mem-per-gpu"),
+            (self.cpus.is_some(), "cpus-per-gpu"),
+            (self.gpus.is_some(), "gpus gpus-per-task gpus-per-socket"),
+        ];
+        let rivals = rivals.into_iter().filter(|(given, _)| *given).flat_map(|(_, options)| options.split(' '));
+        let mut edits: Vec<_> = rivals.filter(|option| request.has(option)).map(Edit::remove).collect();
+        let lost = request.gpus.iter().find(|gpus| edits.contains(&Edit::remove(gpus.option)));
+        edits.extend(lost.map(|gpus| Edit::set("gres", gpu_value(request, "gres", gpus.gpu_type.as_deref(), 1))));
+        match self.preset {
+            _ if script.text().is_empty() || (edits.is_empty() && self.preset.is_none()) => text.into(),
+            Some(_) => script.edited(&edits).with_body("").text().into(),
+            None => script.edited(&edits).text().into(),
+        }
+    }
+
     pub fn draft(&self, site: &Site) -> Draft {
         let count = |count: Option<u32>| count.map(|count| count.to_string());
         let fields = [
@@ -64,10 +87,17 @@ impl Submission {
         if self.edits.len() > MAX_EDITS {
             problems.push(Problem::new("edits", format!("Give at most {MAX_EDITS} edits.")));
         }
-        let was = self.script.as_ref().map(|script| Draft::new(site, script, &Values::new(), &Values::new(), None).was);
+        let unknown = |edit: &&Edit| JobRequest::default().edited(std::slice::from_ref(edit)).is_none();
+        problems.extend(
+            self.edits
+                .iter()
+                .find(unknown)
+                .map(|_| Problem::new("edits", "An edit sets an option or a value that sbatch does not take.")),
+        );
+        let script = self.script.as_ref().map(|text| self.overridden(Script::read(text, site), text));
+        let was = script.as_ref().map(|script| Draft::new(site, script, &Values::new(), &Values::new(), None).was);
         let edits = Some(&self.edits[..]).filter(|edits| (1..=MAX_EDITS).contains(&edits.len()));
-        let mut draft =
-            Draft::new(site, self.script.as_deref().unwrap_or_default(), &typed, &was.unwrap_or_default(), edits);
+        let mut draft = Draft::new(site, &script.unwrap_or_default(), &typed, &was.unwrap_or_default(), edits);
         draft.problems.extend(problems);
         draft
     }

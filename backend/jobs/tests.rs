@@ -85,7 +85,9 @@ async fn random_history(seed: u64, db: &mut Connection) {
                 {
                     let payer = Payer { user, project, allocation: AllocationId(allocation.id) };
                     let first =
-                        super::store::insert(db, payer, &script, needs.clone(), None, (now, ZONE)).await.unwrap();
+                        super::store::insert(db, payer, &script, needs.clone(), Default::default(), (now, ZONE))
+                            .await
+                            .unwrap();
                     waiting.extend((0..needs.copies as i64).map(|task| (JobId(first.0 + task), needs.clone())));
                     assert!(allocations::in_force(db, project, now).await.unwrap().unwrap().left.0 >= 0);
                 } else {

@@ -20,6 +20,10 @@ struct Checker {
     url: String,
     edits: Cell<u32>,
     busy: Cell<bool>,
+    /// The last edit was a key, so more may follow in the same place.
+    typing: Cell<bool>,
+    /// The server would write the control that is being typed in differently, and must be asked again afterwards.
+    owed: Cell<bool>,
     /// The name and value of a button that was clicked, until an answer to it is shown.
     clicked: RefCell<Option<(String, String)>>,
 }
@@ -30,10 +34,27 @@ struct Checker {
 pub fn FormCheck(url: String) -> impl IntoView {
     anchor(move |element| {
         let form: HtmlFormElement = element.closest("form")?.ok_or("not inside a form")?.unchecked_into();
-        let checker =
-            Rc::new(Checker { form: form.clone(), url, edits: 0.into(), busy: false.into(), clicked: None.into() });
-        let for_clicks = checker.clone();
-        listen(&form, "input", move |_| checker.clone().ask_after(PAUSE))?;
+        let checker = Rc::new(Checker {
+            form: form.clone(),
+            url,
+            edits: 0.into(),
+            busy: false.into(),
+            typing: false.into(),
+            owed: false.into(),
+            clicked: None.into(),
+        });
+        let (for_clicks, for_leaving) = (checker.clone(), checker.clone());
+        listen(&form, "input", move |event| {
+            let kind = js_sys::Reflect::get(&event, &"inputType".into()).ok().and_then(|kind| kind.as_string());
+            checker.typing.set(kind.is_some_and(|kind| !kind.starts_with("insertFrom")));
+            checker.clone().ask_after(PAUSE);
+        })?;
+        listen(&form, "focusout", move |_| {
+            for_leaving.typing.set(false);
+            if for_leaving.owed.take() {
+                for_leaving.clone().ask_after(PAUSE);
+            }
+        })?;
         listen(&form, "click", move |event| {
             let button =
                 event.target().and_then(|target| target.unchecked_into::<Element>().closest("[data-check]").ok()?);
@@ -89,9 +110,24 @@ impl Checker {
     }
 
     /// Gives each control the value that the server's part `#values` has for it. Chosen files have been taken.
+    /// The control that is being typed in is never written to. If that is a field, and differs by more than trailing
+    /// space, nothing is: the form stays as it last was in step with its script, and the next check starts from there.
     fn take_values(&self) -> Result<(), JsValue> {
         let Some(values) = document().get_element_by_id("values") else { return Ok(()) };
         let values = js_sys::JSON::parse(&values.get_attribute("data-values").unwrap_or_default())?;
+        let wanted =
+            |control: &HtmlInputElement| js_sys::Reflect::get(&values, &control.name().into()).ok()?.as_string();
+        let typed_in: Option<HtmlInputElement> =
+            document().active_element().filter(|_| self.typing.get()).map(JsCast::unchecked_into);
+        if typed_in
+            .as_ref()
+            .is_some_and(|control| wanted(control).is_some_and(|value| value.trim_end() != control.value().trim_end()))
+        {
+            self.owed.set(true);
+            if typed_in.as_ref().is_some_and(|control| control.name() != "script") {
+                return Ok(());
+            }
+        }
         for control in self.form.query_selector_all("input, select, textarea")?.values() {
             // All three kinds have the properties that are used here.
             let control: HtmlInputElement = control?.unchecked_into();
@@ -100,7 +136,8 @@ impl Checker {
                 "aria-invalid",
                 &errors.is_some_and(|errors| errors.child_element_count() > 0).to_string(),
             )?;
-            match (control.type_().as_str(), js_sys::Reflect::get(&values, &control.name().into())?.as_string()) {
+            match (control.type_().as_str(), wanted(&control)) {
+                _ if typed_in.as_ref() == Some(&control) => {}
                 ("file", _) => control.set_value(""),
                 ("radio", Some(value)) => control.set_checked(control.value() == value),
                 (_, Some(value)) if value != control.value() => control.set_value(&value),

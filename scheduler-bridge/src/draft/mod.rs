@@ -68,16 +68,31 @@ impl Draft {
         }
         let repairs: Vec<_> =
             draft.script.warnings.iter().filter(|warning| warning.cause.starts_with("Repaired")).cloned().collect();
-        let before = draft.script.request.clone();
+        let (before, by_hand) = (draft.script.request.clone(), draft.kept_commands(site, was));
         // Commands first: directives that are pasted among them are the script's, and the fields are held against them.
         draft.take_preset(site, was);
-        draft.take_fields(typed, was, fix.is_some());
+        draft.take_fields(site, typed, was, fix.is_some());
         draft.script = draft.script.edited(fix.unwrap_or_default());
         draft.follow_gpu_type(site, &before, typed, was);
         draft.script = Script::read(draft.script.text(), site);
-        draft.script.warnings.splice(..0, repairs);
+        draft.script.warnings.splice(..0, repairs.into_iter().chain(by_hand));
         draft.show(site, was);
         draft
+    }
+
+    /// Says so when a preset is chosen while the script has commands, which stay and run first.
+    fn kept_commands(&self, site: &Site, was: &Values) -> Option<Problem> {
+        let preamble = fields::preamble(site, &self.script.request);
+        let lines: Vec<_> =
+            self.script.body().lines().filter(|line| !line.trim().is_empty() && !preamble.contains(line)).collect();
+        let chosen =
+            get(was, "preset") == COMMAND && !["", COMMAND].contains(&get(&self.values, "preset")) && !lines.is_empty();
+        let edits = lines.iter().map(|line| Edit::Line { was: line.to_string(), now: String::new() });
+        let fix = (lines.len() <= 20).then(|| Fix { label: "remove them".into(), edits: edits.collect() });
+        chosen.then(|| {
+            Problem::new("script", "The commands that were there stay, and run before the preset's.")
+                .with_fixes(fix.into_iter().collect())
+        })
     }
 
     fn take_preset(&mut self, site: &Site, was: &Values) {
@@ -114,16 +129,36 @@ impl Draft {
         if !has_header {
             return self.script = self.script.with_body(&replaced(self.script.body(), old, new, false));
         }
-        let overridden: Vec<_> = pasted.request.settings().iter().map(|setting| Edit::remove(setting.option)).collect();
+        // What the pasted script asks for in one way, the form's script must not go on asking for in another.
+        let family = |option: &'static str| {
+            ["mem", "cpus-per", "gpus"]
+                .into_iter()
+                .find(|start| option.replace("gres", "gpus").starts_with(start))
+                .unwrap_or(option)
+        };
+        let rivals = self
+            .script
+            .request
+            .settings()
+            .iter()
+            .filter(|own| pasted.request.settings().iter().any(|new| family(new.option) == family(own.option)));
+        let overridden: Vec<_> = rivals.map(|setting| Edit::remove(setting.option)).collect();
         let kept = self.script.edited(&overridden);
         let ((own_shebang, own), (shebang, directives)) =
             (kept.header().split_once('\n').unwrap_or_default(), pasted.header().split_once('\n').unwrap_or_default());
         let shebang = if new.contains(shebang) { shebang } else { own_shebang };
-        let body = replaced(kept.body(), old, pasted.body().trim_end_matches('\n'), false);
+        let preamble = fields::preamble(site, &self.script.request);
+        let repeated = find_lines(pasted.body(), &preamble).is_some();
+        let body = replaced(
+            &replaced(kept.body(), if repeated { &preamble } else { "" }, "", true),
+            old,
+            pasted.body().trim_end_matches('\n'),
+            false,
+        );
         self.script = Script::read(&format!("{shebang}\n{own}{directives}"), site).with_body(&body);
     }
 
-    fn take_fields(&mut self, typed: &Values, was: &Values, settled: bool) {
+    fn take_fields(&mut self, site: &Site, typed: &Values, was: &Values, settled: bool) {
         let written = self.script.request.clone();
         for (field, text) in FIELDS
             .into_iter()
@@ -132,6 +167,10 @@ impl Draft {
             let (in_script, earlier) =
                 (fields::shown(field, &written), fields::meaning(field, get(was, field)).unwrap_or_default());
             let outcome = fields::meaning(field, text).and_then(|value| {
+                let proper = site.gpus.keys().find(|name| {
+                    field == "gpu_type" && !site.gpus.contains_key(&value) && name.eq_ignore_ascii_case(&value)
+                });
+                let value = proper.cloned().unwrap_or(value);
                 Ok((fields::edits(field, &value, get(&self.values, "gpu_type"), &self.script.request)?, value))
             });
             let problem = match outcome {
@@ -158,7 +197,7 @@ impl Draft {
     }
 
     /// When the form changes the GPUs, their template's preamble comes along, and so do its CPUs and memory unless
-    /// the user has chosen others.
+    /// the user has chosen others. A partition that lacks the type goes.
     fn follow_gpu_type(&mut self, site: &Site, before: &crate::request::JobRequest, typed: &Values, was: &Values) {
         let gpus = |request| ["gpu_type", "gpus"].map(|field| fields::shown(field, request));
         let after = self.script.request.clone();
@@ -172,6 +211,17 @@ impl Draft {
             if untouched && old != new && ["cpus-per-task", "mem"].contains(&fields::option(field, &after)) {
                 self.script = self.script.edited(&fields::edits(field, &new, "", &after).unwrap_or_default());
             }
+        }
+        let (gpu_type, partition) = (fields::shown("gpu_type", &after), fields::shown("partition", &after));
+        let mut homes = site
+            .nodes
+            .iter()
+            .filter(|group| group.gpus.contains_key(&gpu_type))
+            .flat_map(|group| &group.partitions)
+            .peekable();
+        let left_behind = !partition.is_empty() && partition == get(was, "partition") && homes.peek().is_some();
+        if left_behind && !homes.any(|home| partition.split(',').any(|name| name == home)) {
+            self.script = self.script.edited(&[Edit::remove("partition")]);
         }
         let (old, new) = (fields::preamble(site, before), fields::preamble(site, &after));
         if old != new && find_lines(self.script.body(), &new).is_none() {
@@ -208,6 +258,16 @@ impl Draft {
         for field in FIELDS.into_iter().filter(|field| self.problems.iter().any(|problem| problem.field == *field)) {
             self.was.insert(field.into(), get(was, field).into());
         }
+    }
+
+    /// The chosen preset and its own fields, from which, with the script, the form can be filled in again.
+    pub fn preset_values(&self) -> Values {
+        let prefix = format!("{}.", get(&self.values, "preset"));
+        self.values
+            .iter()
+            .filter(|(name, _)| *name == "preset" || name.starts_with(&prefix))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
     }
 
     /// Whether there is anything to run besides the GPU type's preamble.

@@ -146,3 +146,13 @@ fn no_fields_text_adds_a_directive_or_a_command() {
     let output = bash.arg("all.sh").current_dir(folder.path()).env("HOME", folder.path()).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "hacked\n", "only the last line may call it");
 }
+
+#[test]
+fn a_script_pasted_as_the_commands_replaces_the_forms_own_ways_of_asking() {
+    let site = Site::load("graham").unwrap();
+    let pasted =
+        "#!/bin/bash\n#SBATCH --gpus=v100:1\n#SBATCH --mem-per-cpu=4G\nmodule load arch/avx512 StdEnv/2018.3\nls";
+    let draft = start(&site, "").typing(&site, &[("gpu_type", "v100")]).typing(&site, &[("command", pasted)]);
+    let expected = pasted.replace("bash\n", "bash\n#SBATCH --cpus-per-task=3\n").replace("4G\n", "4G\n\n") + "\n";
+    assert_eq!(draft.script.text(), expected);
+}

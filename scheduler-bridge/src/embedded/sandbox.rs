@@ -187,6 +187,8 @@ fn environment(Launch { ticket, placement, devices, .. }: &Launch, identity: &Id
         [
             ("SLURM_ARRAY_JOB_ID", task.array.to_string()),
             ("SLURM_ARRAY_TASK_ID", task.index.to_string()),
+            ("SLURM_ARRAY_TASK_MIN", ticket.needs.indexes.0.to_string()),
+            ("SLURM_ARRAY_TASK_MAX", ticket.needs.indexes.1.to_string()),
             ("SLURM_ARRAY_TASK_COUNT", ticket.needs.copies.to_string()),
         ]
     });

@@ -33,7 +33,16 @@ pub fn check(request: &JobRequest, exam: &mut Examination) {
         // Jobs start with a clean environment, which is all that --export can do unless it gives values.
         let essential = is_among(ESSENTIAL, option)
             || (option == "export" && request.text(option).is_some_and(|names| names.contains('=')));
-        let what = format!("--{option}{}", if essential { "" } else { ", and will run the job without it" });
+        let what = format!(
+            "--{option}{}",
+            if essential && option == "export" {
+                " with values"
+            } else if essential {
+                ""
+            } else {
+                ", and will run the job without it"
+            }
+        );
         if essential { &mut exam.findings } else { &mut exam.warnings }.push(cannot(option, &what).or_remove());
     }
     if exam.needs.nodes > 1 {

@@ -12,8 +12,11 @@ use crate::units::{MebiBytes, Minutes};
 /// What else might hold the job: other GPU types and partitions, or fewer conditions.
 fn elsewhere(site: &Site, request: &JobRequest) -> Vec<Fix> {
     let types = site.gpus.keys().filter(|_| !request.gpus.is_empty()).map(|name| with_gpu_type(request, name));
-    let named =
-        site.nodes.iter().filter(|group| group.by_name_only).map(|group| Fix::set("nodelist", &group.names.all[0]));
+    let named = site
+        .nodes
+        .iter()
+        .filter(|group| group.by_name_only && request.gpus.iter().all(|gpus| gpus.gpu_type.is_some()))
+        .map(|group| Fix::set("nodelist", &group.names.all[0]));
     let freed = ["nodelist", "constraint", "exclude"].into_iter().filter(|option| request.has(option)).map(Fix::remove);
     freed
         .chain(named)
@@ -140,6 +143,9 @@ fn cpu_ratio(site: &Site, request: &JobRequest, reach: &mut Reach, exam: &mut Ex
         return;
     };
     let [nodes, _, gpus, cpus] = reach.layout.totals(chosen.iter().map(|(_, count)| count).sum());
+    let whole =
+        chosen.iter().filter(|_| reach.layout.exclusive).map(|(group, count)| i64::from(group.cpus) * count).sum();
+    let cpus = cpus.max(request.count("mincpus").unwrap_or(0) * nodes).max(whole);
     let most = |group: &NodeGroup| {
         group.max_cpus_per_gpu.filter(|_| gpus > 0).map(|ratio| (ratio * gpus as f64 / nodes as f64) as i64 * nodes)
     };
@@ -155,6 +161,8 @@ fn cpu_ratio(site: &Site, request: &JobRequest, reach: &mut Reach, exam: &mut Ex
         exam.findings.push(
             Finding::new("CPU ratio", cpu_options(request)[0], cause)
                 .or_lower(cpu_options(request))
+                .or_lower(["mincpus"])
+                .or_try([Fix::remove("exclusive")])
                 .or_try(elsewhere(site, request)),
         );
     }

@@ -162,7 +162,8 @@ impl<'a> Search<'a> {
         let surrenders = ["array", gpu_option(self.request)].map(Fix::remove);
         let gives_up = |fix: &Fix| surrenders.contains(fix);
         let (mut last_resorts, direct): (Vec<_>, Vec<_>) = direct.partition(gives_up);
-        last_resorts.extend(smallest(self.request));
+        let is_refusal = self.exam.findings.iter().any(|refusal| std::ptr::eq(refusal, finding));
+        last_resorts.extend(smallest(self.request).filter(|_| is_refusal));
         let mut fixes = Vec::new();
         for (ideas, depth) in [(&direct, 0), (&direct, 1), (&direct, FOLLOW_UPS), (&last_resorts, FOLLOW_UPS)] {
             self.trials.set(TRIALS);

@@ -133,6 +133,9 @@ impl Layout {
                 }
                 (implied, tasks) => self.tasks = implied.or(tasks),
             }
+            if let Some((each, tasks)) = self.tasks_per_node.zip(self.tasks).filter(|(each, tasks)| each > tasks) {
+                return Err(format!("--ntasks-per-node={each} needs GPUs for {each} tasks, but the job has {tasks}."));
+            }
             want.per_job = self.tasks.unwrap_or(1).saturating_mul(want.per_task);
             if want.per_node > 0 {
                 let implied = share(
@@ -149,7 +152,10 @@ impl Layout {
             }
         }
         if want.per_job > 0 && want.per_job < self.min_nodes {
-            return Err(format!("{} GPUs cannot be spread over {} nodes.", want.per_job, self.min_nodes));
+            return Err(format!(
+                "Each of {} nodes needs a GPU, and the job has only {}.",
+                self.min_nodes, want.per_job
+            ));
         }
         self.max_nodes = if want.per_job > 0 { self.max_nodes.min(want.per_job) } else { self.max_nodes };
         Ok(())
@@ -223,6 +229,9 @@ pub fn of(site: &Site, request: &JobRequest, exam: &mut Examination) -> Layout {
         {
             outcome = Err(format!("{gpus} GPUs with --ntasks-per-gpu={each} have no room for {tasks} tasks."));
         }
+        if gpus.saturating_mul(each) % min_nodes != 0 {
+            outcome = Err(format!("With --ntasks-per-gpu, {gpus} GPUs must divide evenly over the {min_nodes} nodes."));
+        }
         layout.tasks = Some(gpus.saturating_mul(each)).filter(|tasks| *tasks > 0).or(layout.tasks);
     }
     exclusions(request, !wants.is_empty(), exam);
@@ -255,6 +264,10 @@ pub fn of(site: &Site, request: &JobRequest, exam: &mut Examination) -> Layout {
             (!request.has("ntasks") && request.has("gpus-per-task")).then(|| Fix::set("ntasks", min_nodes));
         let removals = options.into_iter().skip(1).filter(|option| request.has(option)).map(Fix::remove);
         exam.findings.push(Finding::new("GPU counts", options[0], cause).or_try(needs_tasks).or_try(removals));
+    }
+    // With --overcommit, a node's tasks share the CPUs of one.
+    if request.has("overcommit") {
+        (layout.tasks, layout.tasks_per_node) = (None, None);
     }
     Layout { gpus: wants, ..layout }
 }

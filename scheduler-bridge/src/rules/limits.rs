@@ -8,6 +8,18 @@ use crate::site::Qos;
 use crate::units::{GpuSeconds, grouped};
 
 const MAX_NAME_CHARS: usize = 200;
+/// These ask for things that a site file does not describe.
+const UNKNOWABLE: [&str; 9] = [
+    "bb",
+    "cluster",
+    "clusters",
+    "cores-per-socket",
+    "licenses",
+    "reservation",
+    "sockets-per-node",
+    "threads-per-core",
+    "tmp",
+];
 
 /// Fills in the project that pays, and returns what it has left if that is to be checked.
 fn account(court: &Court, request: &JobRequest, exam: &mut Examination) -> Option<GpuSeconds> {
@@ -166,6 +178,7 @@ pub fn check(court: &Court, request: &JobRequest, known: bool, exam: &mut Examin
     let limits = &court.site.limits;
     let listable = |array: &&crate::request::Array| array.highest() <= limits.max_array_index.into();
     exam.needs.copies = request.array.as_ref().filter(listable).map_or(1, |array| array.count());
+    exam.needs.indexes = request.array.as_ref().map_or((0, 0), |array| (array.lowest(), array.highest()));
     let left = account(court, request, exam);
     let qos = qos(court, request, exam);
     (exam.needs.qos, exam.needs.running_gpus_per_user) =
@@ -197,6 +210,21 @@ pub fn check(court: &Court, request: &JobRequest, known: bool, exam: &mut Examin
             "A job of under {} costs the scheduler more than it gains. Gather short runs into one job.",
             limits.warn_below
         );
-        exam.warnings.push(Finding::new("short", "time", cause));
+        exam.warnings.push(Finding::new("short", "time", cause).or_try([Fix::set("time", limits.warn_below.slurm())]));
+    }
+    let bare = request.memory.and_then(|memory| {
+        Some((memory.option(), request.count(memory.option()).filter(|size| (1..100).contains(size))?))
+    });
+    if let Some((option, size)) = bare {
+        let finding =
+            Finding::new("bare memory", option, format!("Without a unit, --{option}={size} means {size} megabytes."));
+        exam.warnings.push(finding.or_try(["G", "M"].map(|unit| Fix::set(option, format!("{size}{unit}")))));
+    }
+    for option in UNKNOWABLE.into_iter().filter(|option| request.has(option) && !court.embedded) {
+        exam.warnings.push(Finding::new(
+            option,
+            option,
+            format!("A site file cannot tell whether --{option} can be met, so Slurm may still refuse it."),
+        ));
     }
 }

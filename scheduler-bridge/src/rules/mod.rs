@@ -165,7 +165,7 @@ pub(crate) fn gpu_option(request: &JobRequest) -> &'static str {
 }
 
 /// The value of an option that asks for `count` GPUs of a type, and for whatever else its `--gres` did.
-pub(crate) fn gpu_value(request: &JobRequest, option: &str, gpu_type: Option<&str>, count: i64) -> String {
+pub fn gpu_value(request: &JobRequest, option: &str, gpu_type: Option<&str>, count: i64) -> String {
     let parts = [(option == "gres").then_some("gpu"), gpu_type, Some(&count.to_string())]
         .into_iter()
         .flatten()

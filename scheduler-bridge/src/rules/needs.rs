@@ -29,6 +29,8 @@ pub struct Needs {
     pub account: String,
     /// How many jobs the submission makes.
     pub copies: u64,
+    /// An array's lowest and highest index.
+    pub indexes: (u64, u64),
     /// The most GPUs that its owner may have running under its QoS.
     pub running_gpus_per_user: Option<u32>,
 }

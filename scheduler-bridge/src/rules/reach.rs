@@ -139,18 +139,25 @@ fn partitions<'a>(site: &'a Site, request: &JobRequest, reach: &mut Reach<'a>, e
                 "A request must name a GPU type or a partition, of which there are {} here.",
                 listed(all(), "and")
             );
-            exam.findings.push(Finding::new("unplaced", "partition", cause).or_try(others.clone()));
+            exam.findings.push(
+                Finding::new("unplaced", "partition", cause)
+                    .or_try(others.clone())
+                    .or_try(site.gpus.keys().map(|name| with_gpu_type(request, name))),
+            );
         }
         _ => {}
     }
-    if !has_gpus && reach.partitions.iter().all(|name| site.partitions[*name].gpu_jobs_only) {
+    if !has_gpus
+        && request.other_gres.is_empty()
+        && reach.partitions.iter().all(|name| site.partitions[*name].gpu_jobs_only)
+    {
         let cause = format!(
             "This job asks for no GPU, but the nodes of {} take GPU jobs only.",
             listed(&reach.partitions, "and")
         );
         let one = Fix::set("gres", gpu_value(request, "gres", None, 1));
         exam.findings.push(Finding::new("GPU jobs only", "gres", cause).or_try([one]).or_try(others));
-    } else if !has_gpus {
+    } else if !has_gpus && request.other_gres.is_empty() {
         reach.partitions.retain(|name| !site.partitions[*name].gpu_jobs_only);
     }
     let names = reach.partitions.clone();

@@ -155,3 +155,12 @@ fn every_problem_has_a_fix_and_any_offered_fixes_lead_to_an_accepted_job() {
         }
     }
 }
+
+#[test]
+fn the_cpu_ratio_counts_cpus_however_they_are_asked_for() {
+    let site = Site::load("graham").unwrap();
+    for options in ["-c 28", "-n 4", "--exclusive", "--mincpus=28", "--cpus-per-gpu=4"] {
+        let refusal = messages(&site, &Standing::default(), &format!("--gres=gpu:v100:1 -t 1-0 {options}")).concat();
+        assert!(refusal.contains("at most 3 CPUs") && refusal.contains("To mend it"), "{options}: {refusal}");
+    }
+}

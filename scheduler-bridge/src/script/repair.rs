@@ -26,6 +26,9 @@ pub fn whole(text: &str) -> Repaired {
         .strip_prefix('\u{feff}')
         .inspect(|_| notices.push(notice(Some(1), "a byte-order mark was removed")))
         .unwrap_or(text);
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        notices.push(notice(None, "bytes that are not UTF-8 became “�”; check any name or path that had an accent"));
+    }
     // A lone carriage return may be meant, as in a progress bar, unless it is what ends the lines.
     let old_mac = text.contains('\r') && !text.trim_end().contains('\n');
     if text.contains("\r\n") || old_mac {

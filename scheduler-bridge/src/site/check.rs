@@ -10,8 +10,8 @@ use crate::units::Minutes;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SiteError {
-    #[error("cannot read the site file {path}: {cause}. Give a file, or one of these names: {known}")]
-    Unreadable { path: String, cause: std::io::Error, known: String },
+    #[error("cannot read this site file: {cause}. Give a file, or one of these names: {known}")]
+    Unreadable { cause: std::io::Error, known: String },
     #[error("the site file has a mistake on line {line}: {what}")]
     Mistake { line: usize, what: String },
 }

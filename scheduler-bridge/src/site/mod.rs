@@ -26,7 +26,8 @@ const EXAMPLES: [(&str, &str); 4] = [
 
 /// Reads an amount from text such as `7d` or `128G`.
 fn spelt<'de, D: Deserializer<'de>, T: FromStr<Err: Display>, Field: From<T>>(from: D) -> Result<Field, D::Error> {
-    String::deserialize(from)?.parse::<T>().map(Field::from).map_err(serde::de::Error::custom)
+    let hint = |_| serde::de::Error::custom("write this as text with a unit, such as \"60m\" or \"16G\"");
+    String::deserialize(from).map_err(hint)?.parse::<T>().map(Field::from).map_err(serde::de::Error::custom)
 }
 
 fn time<'de, D: Deserializer<'de>, Field: From<Minutes>>(from: D) -> Result<Field, D::Error> {
@@ -217,11 +218,7 @@ impl Site {
         let known = EXAMPLES.map(|(name, _)| name).join(", ");
         let text = match EXAMPLES.iter().find(|(name, _)| *name == name_or_path) {
             Some((_, text)) => (*text).into(),
-            None => std::fs::read_to_string(name_or_path).map_err(|cause| SiteError::Unreadable {
-                path: name_or_path.into(),
-                cause,
-                known,
-            })?,
+            None => std::fs::read_to_string(name_or_path).map_err(|cause| SiteError::Unreadable { cause, known })?,
         };
         Self::parse(&text)
     }

@@ -56,12 +56,13 @@ fn outcome(JobForm { form, preview, .. }: &JobForm) -> AnyView {
     );
     let of_job =
         form.problems.iter().filter(|problem| !problem.field.starts_with("advisor.") && problem.field != "save_as");
-    let problems: Vec<_> = of_job.map(|each| notice(Tone::Bad, problem(each))).collect();
+    let mut of_job: Vec<_> = of_job.collect();
+    of_job.sort_by_key(|problem| problem.line);
+    let problems: Vec<_> = of_job.into_iter().map(|each| notice(Tone::Bad, problem(each))).collect();
     let warnings: Vec<_> = preview.warnings.iter().map(|each| notice(Tone::Warning, problem(each))).collect();
     view! {
-        <div class="stack remarks" id="outcome">
-            {problems}
-            {warnings}
+        <div class="stack" id="outcome">
+            <div class="stack remarks">{problems}{warnings}</div>
             {facts(rows)}
         </div>
     }
@@ -92,8 +93,8 @@ pub fn parts(site: &Site, view: JobForm) -> AnyView {
 fn script_card(view: &JobForm) -> AnyView {
     let form = &view.form;
     let (script, outcome) =
-        (form.field("script", "Edit it, or paste your own").optional().quiet().textarea(12, "code"), outcome(view));
-    let upload = form.field("script_file", "Or open a script file").optional().input("file", "off");
+        (form.field("script", "Or paste or edit it here").optional().quiet().textarea(12, "code"), outcome(view));
+    let upload = form.field("script_file", "Open a script file").optional().input("file", "off");
     let (name, share) = (
         form.field("save_as", "Name").optional().text(),
         form.field("share", "Share it with the job's project").checkbox(),
@@ -101,14 +102,14 @@ fn script_card(view: &JobForm) -> AnyView {
     let saving = form.problems.iter().any(|problem| problem.field == "save_as");
     view! {
         <Card title="Script and cost">
-            {script} {outcome} <div class="buttons">
+            {upload}{script} {outcome} <div class="buttons">
                 <button class="primary" name="action" value="submit">
                     "Submit job"
                 </button>
                 <button class="without-script" name="action" value="preview">
                     "Update"
                 </button>
-            </div> {upload} <details open=saving>
+            </div> <details open=saving>
                 <summary>"Save for later…"</summary>
                 <div class="stack">
                     {name}{share}<div class="buttons">

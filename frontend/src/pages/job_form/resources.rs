@@ -44,8 +44,14 @@ fn choices(site: &Site, JobForm { form, projects, cluster, .. }: &JobForm) -> [A
         (project.name.clone(), format!("{} ({})", project.name, left.unwrap_or_else(|| "no allocation".into())))
     });
     let types = cluster.gpu_types.iter().map(|gpu| (gpu.name.clone(), gpu_card(site, gpu)));
+    let must_place = !site.partitions.is_empty() && site.partitions.values().all(|partition| !partition.default);
     let any = site.default_gpu_type.as_ref().map_or_else(
-        || two_lines("Any", "The cheapest that is free"),
+        || {
+            two_lines(
+                "Any",
+                if must_place { "In a partition that you choose below" } else { "The cheapest that is free" },
+            )
+        },
         |name| two_lines("Not named", format!("The site's default, {name}")),
     );
     let any = (cluster.gpu_types.len() > 1).then(|| (String::new(), any));
