@@ -54,7 +54,7 @@ fn clash(request: &JobRequest, rule: &'static str, options: &[&'static str], cau
     Finding::new(rule, given.first().copied().unwrap_or(""), cause).or_try(given.into_iter().map(Fix::remove))
 }
 
-fn exclusions(request: &JobRequest, has_gpus: bool, exam: &mut Examination) {
+fn exclusions(request: &JobRequest, has_gpus: bool, too_few_tasks: bool, exam: &mut Examination) {
     let has = |option| request.has(option);
     let memory = ["mem-per-gpu", "mem-per-cpu", "mem"];
     let per_gpu = ["ntasks-per-gpu", "gpus-per-task", "gpus-per-socket", "ntasks-per-node"];
@@ -97,7 +97,8 @@ fn exclusions(request: &JobRequest, has_gpus: bool, exam: &mut Examination) {
         ["mem-per-gpu", "ntasks-per-gpu", "cpus-per-gpu"].into_iter().find(|option| has(option) && !has_gpus)
     {
         let finding = Finding::new("per GPU", option, format!("--{option} is given, but the job asks for no GPU."));
-        let list = if option == "cpus-per-gpu" { &mut exam.warnings } else { &mut exam.findings };
+        let harmless = option == "cpus-per-gpu" || (option == "ntasks-per-gpu" && too_few_tasks);
+        let list = if harmless { &mut exam.warnings } else { &mut exam.findings };
         list.push(finding.or_try([Fix::set("gres", gpu_value(request, "gres", None, 1))]).or_remove());
     }
 }
@@ -213,11 +214,14 @@ pub fn of(site: &Site, request: &JobRequest, exam: &mut Examination) -> Layout {
     let counted = fixed && request.nodes.is_some();
     let one_task_a_node = counted && !request.has("cpus-per-task") && wants.iter().any(|want| want.per_task > 0);
     layout.tasks = layout.tasks.or(one_task_a_node.then_some(min_nodes));
-    let mut outcome = Ok(());
+    let (mut outcome, mut too_few_tasks) = (Ok(()), false);
     if let Some(each) = request.count("ntasks-per-gpu") {
         let given = layout.tasks.or(counted.then_some(min_nodes * each));
         if wants.is_empty() {
-            wants.extend(given.map(|tasks| Want { per_job: (tasks / each).max(1), ..Want::default() }));
+            // Too few tasks for one GPU make a job without GPUs, which sbatch takes.
+            too_few_tasks = given.is_some_and(|tasks| tasks < each);
+            let given = given.filter(|_| !too_few_tasks);
+            wants.extend(given.map(|tasks| Want { per_job: tasks / each, ..Want::default() }));
             outcome = given.filter(|tasks| tasks % each != 0).map_or(Ok(()), |tasks| {
                 Err(format!("{tasks} tasks are not a multiple of --ntasks-per-gpu, which is {each}."))
             });
@@ -234,7 +238,7 @@ pub fn of(site: &Site, request: &JobRequest, exam: &mut Examination) -> Layout {
         }
         layout.tasks = Some(gpus.saturating_mul(each)).filter(|tasks| *tasks > 0).or(layout.tasks);
     }
-    exclusions(request, !wants.is_empty(), exam);
+    exclusions(request, !wants.is_empty(), too_few_tasks, exam);
     if let Some(name) = wants
         .first()
         .and_then(|want| want.gpu_type.clone())
