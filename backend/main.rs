@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-/// glibc's allocator keeps the 19 MiB of each password hash, and takes a fifth of the time that a page does.
+/// glibc's allocator keeps the 19 MiB of each password hash, and the server would grow by that at each login.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

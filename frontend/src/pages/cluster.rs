@@ -89,7 +89,7 @@ fn card(CardUse { index, gpu_type, job }: CardUse) -> impl IntoView {
 }
 
 fn node(node: NodeUse, simulated: bool) -> impl IntoView {
-    let (used, total) = (memory(node.memory_used_mb), memory(node.memory_mb));
+    let (used, total) = (memory(node.memory_used_mb).replace("0 B", "0"), memory(node.memory_mb));
     let load = format!("{} of {} CPUs and {used} of {total} taken", node.cpus_used, node.cpus);
     let title = if simulated { format!("{} (simulated)", node.name) } else { node.name };
     view! {

@@ -64,8 +64,7 @@ pub fn page(name: &str, home: Home) -> Page {
     let [hours, free, jobs, usage] = cards(home);
     let body = view! {
         {heading(format!("Hello, {name}"), None, Some(action("/jobs/new", "New job")))}
-        <div class="split">{hours}{free}</div>
-        {jobs}
+        <div class="split home">{hours}{free}{jobs}</div>
         {usage}
         <LiveParts url="/live/home".into() />
     };
