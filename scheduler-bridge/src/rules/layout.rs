@@ -218,8 +218,9 @@ pub fn of(site: &Site, request: &JobRequest, exam: &mut Examination) -> Layout {
     if let Some(each) = request.count("ntasks-per-gpu") {
         let given = layout.tasks.or(counted.then_some(min_nodes * each));
         if wants.is_empty() {
-            // Too few tasks for one GPU make a job without GPUs, which sbatch takes.
-            too_few_tasks = given.is_some_and(|tasks| tasks < each);
+            // Too few tasks for one GPU make a job without GPUs, which sbatch takes unless it sizes by the GPU.
+            let sized_by_gpu = request.has("cpus-per-gpu") || request.has("mem-per-gpu");
+            too_few_tasks = !sized_by_gpu && given.is_some_and(|tasks| tasks < each);
             let given = given.filter(|_| !too_few_tasks);
             wants.extend(given.map(|tasks| Want { per_job: tasks / each, ..Want::default() }));
             outcome = given.filter(|tasks| tasks % each != 0).map_or(Ok(()), |tasks| {
