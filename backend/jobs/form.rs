@@ -4,6 +4,7 @@ use axum::extract::{Path, Query, Request};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use frontend::Form;
+use frontend::data::{Cluster, Project};
 use frontend::pages::job_form::{self, JobForm, Suggestion};
 use frontend::pages::saved as saved_page;
 use scheduler_bridge::advisor::{self, Work};
@@ -71,8 +72,21 @@ fn suggestions(site: &Site, form: &Form, draft: &Draft, check: &mut Check) -> Ve
     advisor::advise(site, work).into_iter().map(suggestion).collect()
 }
 
+/// What the form offers this user.
+struct Choices {
+    projects: Vec<Project>,
+    cluster: Cluster,
+}
+
+async fn choices(visit: &Member) -> Result<Choices> {
+    Ok(Choices {
+        projects: projects::query::own(&visit.app, &visit.actor, visit.now).await?,
+        cluster: cluster::cluster(&visit.app, &visit.actor).await?,
+    })
+}
+
 /// Until the form is `sent`, nothing is said about what is merely not filled in yet.
-async fn judged(visit: &Member, mut form: Form, draft: Draft, sent: bool) -> Result<JobForm> {
+async fn judged(visit: &Member, choices: Choices, mut form: Form, draft: Draft, sent: bool) -> Result<JobForm> {
     let (app, actor, site) = (&visit.app, &visit.actor, &visit.app.machine.site);
     let (mut preview, mut check) = (admit::preview(app, actor, &draft, visit.now).await?, Check::default());
     let suggestions = suggestions(site, &form, &draft, &mut check);
@@ -95,8 +109,8 @@ async fn judged(visit: &Member, mut form: Form, draft: Draft, sent: bool) -> Res
     form.set("was", serde_json::to_string(&draft.was)?);
     Ok(JobForm {
         options: ["gpus", "cpus", "memory"].map(|field| draft::option(field, &draft.script.request)),
-        projects: projects::query::own(app, actor, visit.now).await?,
-        cluster: cluster::cluster(app, actor).await?,
+        projects: choices.projects,
+        cluster: choices.cluster,
         form,
         preview,
         suggestions,
@@ -117,9 +131,7 @@ pub struct Origin {
     saved: Option<i64>,
 }
 
-async fn blank(visit: &Member) -> Result<Values> {
-    let projects = projects::query::own(&visit.app, &visit.actor, visit.now).await?;
-    let (cluster, site) = (cluster::cluster(&visit.app, &visit.actor).await?, &visit.app.machine.site);
+fn blank(site: &Site, Choices { projects, cluster }: &Choices) -> Values {
     let best = cluster.gpu_types.iter().min_by_key(|gpu| {
         (gpu.free == 0, site.default_gpu_type.as_ref() != Some(&gpu.name), gpu.price, usize::MAX - gpu.free)
     });
@@ -128,12 +140,13 @@ async fn blank(visit: &Member) -> Result<Values> {
         ("gpu_type", best.map(|gpu| gpu.name.clone())),
         ("time_limit", Some(site.limits.default_time.to_string())),
     ];
-    Ok(defaults.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect())
+    defaults.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect()
 }
 
 /// The URL's query can fill in any field.
 pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Query<Vec<(String, String)>>) -> Reply {
     let (site, form) = (&visit.app.machine.site, Form { values: given, problems: Vec::new() });
+    let choices = choices(&visit).await?;
     let (script, was, mut typed) = match (origin.from, origin.saved) {
         (Some(job), _) => {
             let detail = query::detail(&visit.app, &visit.actor, job).await?;
@@ -146,17 +159,17 @@ pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Que
         (_, Some(id)) => {
             saved::open(&visit.app.db, &visit.actor, id).await.map(|(script, was)| (script, was, Values::new()))?
         }
-        _ => (String::new(), Values::new(), blank(&visit).await?),
+        _ => (String::new(), Values::new(), blank(site, &choices)),
     };
     typed.extend(job_values(site, &form));
-    let view = judged(&visit, form, Draft::new(site, &script, &typed, &was, None), false).await?;
+    let view = judged(&visit, choices, form, Draft::new(site, &script, &typed, &was, None), false).await?;
     page(&visit, view, StatusCode::OK).await
 }
 
 pub async fn check(visit: Member, request: Request) -> Reply {
     let (site, form) = (&visit.app.machine.site, upload::receive_form(&visit, request).await?);
     let draft = read(site, &form);
-    let view = judged(&visit, form, draft, false).await?;
+    let view = judged(&visit, choices(&visit).await?, form, draft, false).await?;
     visit.parts(|| job_form::parts(site, view))
 }
 
@@ -187,7 +200,8 @@ pub async fn submit(mut visit: Member, request: Request) -> Reply {
         Err(Error::Invalid(problems)) => problems,
         Err(error) => return Err(error),
     };
-    let mut view = judged(&visit, form, draft, !refusal.is_empty() && action != "save").await?;
+    let sent = !refusal.is_empty() && action != "save";
+    let mut view = judged(&visit, choices(&visit).await?, form, draft, sent).await?;
     let status = if refusal.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
     let unseen: Vec<_> = refusal.into_iter().filter(|problem| !view.form.problems.contains(problem)).collect();
     view.form.problems.extend(unseen);
