@@ -16,6 +16,9 @@ pub use values::{Gpus, Memory, NodeRange, Per, Signal};
 use crate::problem::Edit;
 use crate::units::Minutes;
 
+/// The options that ask for GPUs. Where a script has several, the form shows the first.
+pub(crate) const GPU_OPTIONS: [&str; 5] = ["gres", "gpus-per-node", "gpus", "gpus-per-task", "gpus-per-socket"];
+
 /// Longer values are refused, which bounds the work that any one can cause.
 pub const MAX_VALUE_BYTES: usize = 4096;
 
@@ -65,7 +68,7 @@ impl JobRequest {
             "begin" => self.begin = Some(value.parse()?),
             "mail-type" => self.mail_types.extend(values::mail_types(value)?),
             "signal" => self.signal = Some(value.parse()?),
-            "gres" | "gpus" | "gpus-per-node" | "gpus-per-task" | "gpus-per-socket" => {
+            option if GPU_OPTIONS.contains(&option) => {
                 let (gpus, others) = values::gpus(option, value)?;
                 self.gpus.retain(|gpus| gpus.option != option);
                 self.gpus.extend(gpus);

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 pub use needs::{Cap, Needs};
 
 use crate::problem::{Fix, Problem};
-use crate::request::JobRequest;
+use crate::request::{GPU_OPTIONS, JobRequest};
 use crate::script::Script;
 use crate::site::Site;
 use crate::units::GpuSeconds;
@@ -100,7 +100,7 @@ impl Finding {
             "cpus-per-task" | "cpus-per-gpu" => "cpus",
             "mem" | "mem-per-cpu" | "mem-per-gpu" => "memory",
             _ if self.rule == "gpu type" => "gpu_type",
-            "gres" | "gpus" | "gpus-per-node" | "gpus-per-task" | "gpus-per-socket" => "gpus",
+            option if GPU_OPTIONS.contains(&option) => "gpus",
             option @ ("partition" | "qos" | "nodes" | "") => option,
             _ => "script",
         };
@@ -161,7 +161,7 @@ impl Court<'_> {
 /// The option under which the request asks for GPUs, or would.
 pub(crate) fn gpu_option(request: &JobRequest) -> &'static str {
     let asks = |option: &&str| request.gpus.iter().any(|gpus| gpus.option == *option);
-    ["gres", "gpus-per-node", "gpus", "gpus-per-task", "gpus-per-socket"].into_iter().find(asks).unwrap_or("gres")
+    GPU_OPTIONS.into_iter().find(asks).unwrap_or("gres")
 }
 
 /// The value of an option that asks for `count` GPUs of a type, and for whatever else its `--gres` did.
