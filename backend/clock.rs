@@ -28,3 +28,12 @@ pub fn end_of(day: NaiveDate, zone: Tz) -> i64 {
     let first = candidates.filter_map(|local| local.and_local_timezone(zone).earliest()).next();
     first.map_or(midnight.and_utc().timestamp(), |moment| moment.timestamp())
 }
+
+pub fn start_of(day: NaiveDate, zone: Tz) -> i64 {
+    end_of(day - TimeDelta::days(1), zone)
+}
+
+/// The last day of a span that ends at `end`.
+pub fn last_day(end: i64, zone: Tz) -> NaiveDate {
+    day_of(end - 1, zone)
+}

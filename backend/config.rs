@@ -3,12 +3,15 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use frontend::data::Providers;
 use lettre::message::Mailbox;
 use scheduler_bridge::host::DataDir;
 use serde::Deserialize;
 use url::Url;
 
+use crate::accounts::outside::{ldap, oidc};
 use crate::accounts::password::Policy;
+use crate::accounts::register::Registration;
 
 const FILE: &str = "gpuport.toml";
 
@@ -20,6 +23,10 @@ pub struct Config {
     pub max_upload_mb: u32,
     pub mail: Mail,
     pub passwords: Policy,
+    pub require_totp_for_admins: bool,
+    pub registration: Registration,
+    pub oidc: Option<oidc::Settings>,
+    pub ldap: Option<ldap::Settings>,
 }
 
 impl Default for Config {
@@ -30,6 +37,10 @@ impl Default for Config {
             max_upload_mb: 1024,
             mail: Mail::default(),
             passwords: Policy::default(),
+            require_totp_for_admins: false,
+            registration: Registration::default(),
+            oidc: None,
+            ldap: None,
         }
     }
 }
@@ -39,6 +50,11 @@ impl Default for Config {
 pub struct Mail {
     pub smtp_url: Option<String>,
     pub from: Option<Mailbox>,
+}
+
+/// Whether what is sent to this address stays on this machine.
+pub fn is_local(url: &Url) -> bool {
+    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
 }
 
 impl Config {
@@ -53,7 +69,22 @@ impl Config {
             anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
         })?;
         config.passwords.check().with_context(|| format!("{}, under [passwords]", path.display()))?;
+        config
+            .oidc
+            .iter()
+            .try_for_each(oidc::Settings::check)
+            .with_context(|| format!("{}, under [oidc]", path.display()))?;
+        config
+            .ldap
+            .iter()
+            .try_for_each(ldap::Settings::check)
+            .with_context(|| format!("{}, under [ldap]", path.display()))?;
         Ok(config)
+    }
+
+    pub fn providers(&self) -> Providers {
+        let (oidc, ldap) = (self.oidc.as_ref(), self.ldap.as_ref());
+        Providers { oidc: oidc.map(|oidc| oidc.label.clone()), ldap: ldap.map(|ldap| ldap.label.clone()) }
     }
 
     pub fn base_url(&self, listen: SocketAddr) -> Result<String> {

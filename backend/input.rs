@@ -1,8 +1,14 @@
 //! Checks what people typed, and gathers every problem so that all are reported at once.
 
+use std::collections::BTreeSet;
+
 use chrono::NaiveDate;
-use scheduler_bridge::problem::Problem;
-use scheduler_bridge::units::GpuSeconds;
+use frontend::Form;
+use frontend::data::Role;
+use scheduler_bridge::problem::{Problem, brief, listed};
+use scheduler_bridge::rules::Needs;
+use scheduler_bridge::units::{GpuSeconds, Minutes};
+use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
@@ -21,6 +27,22 @@ impl Check {
 
     pub fn finish(self) -> Result {
         if self.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(self.problems)) }
+    }
+
+    /// Notes the problems of a check that was made elsewhere. Any other error is passed on.
+    pub fn absorb(&mut self, outcome: Result) -> Result {
+        match outcome {
+            Err(Error::Invalid(problems)) => self.problems.extend(problems),
+            other => other?,
+        }
+        Ok(())
+    }
+
+    /// Checks one value, for an operation that takes no other.
+    pub fn alone<T>(read: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        let mut check = Self::default();
+        let value = read(&mut check);
+        check.finish().map(|()| value)
     }
 
     /// Text that may be empty, and may have several lines.
@@ -110,6 +132,74 @@ impl Check {
             self.fail(field, "Give a date as year-month-day, such as 2030-12-31.");
         }
         date
+    }
+
+    pub fn date_if_any(&mut self, field: &str, text: &str) -> Option<NaiveDate> {
+        Some(text).filter(|text| !text.trim().is_empty()).and_then(|text| self.date(field, text))
+    }
+
+    /// The last day of something that must not be over before it begins, nor last longer than `years`.
+    pub fn last_day(&mut self, field: &str, text: &str, first_day: NaiveDate, years: u32) -> NaiveDate {
+        let day = self.date(field, text).unwrap_or(first_day);
+        if day < first_day {
+            self.fail(field, format!("It begins on {}, and cannot end before then.", frontend::data::day(first_day)));
+        } else if day > first_day + chrono::Months::new(12 * years) {
+            self.fail(field, format!("It may last {years} years at most. Check the year."));
+        }
+        day
+    }
+
+    /// A length of time, or nothing if the field is empty.
+    pub fn time(&mut self, field: &str, text: &str) -> Option<Minutes> {
+        match Some(text).filter(|text| !text.trim().is_empty())?.parse::<Minutes>() {
+            Ok(time) if time.0 > 0 && time <= Needs::LONGEST => return Some(time),
+            Ok(_) => self.fail(field, format!("Give a time from 1 min to {}.", Needs::LONGEST)),
+            Err(why) => self.fail(field, why),
+        }
+        None
+    }
+
+    /// One of an enum's words, in any letter case.
+    pub fn choice<T: DeserializeOwned>(&mut self, field: &str, text: &str, allowed: &str) -> Option<T> {
+        let choice = serde_json::from_value(text.trim().to_lowercase().into()).ok();
+        if choice.is_none() {
+            self.fail(field, format!("“{}” is not {allowed}.", brief(text)));
+        }
+        choice
+    }
+
+    /// A member, unless another role is given.
+    pub fn role(&mut self, field: &str, text: &str) -> Role {
+        let given = Some(text).filter(|text| !text.trim().is_empty());
+        given.and_then(|text| self.choice(field, text, "a role. Give member, manager or lead")).unwrap_or_default()
+    }
+
+    /// Some of `known`, from fields that each hold one or several between commas.
+    pub fn among<'a>(
+        &mut self,
+        field: &str,
+        form: &Form,
+        known: impl Iterator<Item = &'a String> + Clone,
+    ) -> Vec<String> {
+        let mut chosen = BTreeSet::new();
+        for typed in form.all(field) {
+            match known.clone().find(|name| name.eq_ignore_ascii_case(typed)) {
+                Some(name) => drop(chosen.insert(name.clone())),
+                None => {
+                    self.fail(field, format!("There is no “{}” here, only {}.", brief(typed), listed(known, "and")));
+                    break;
+                }
+            }
+        }
+        chosen.into_iter().collect()
+    }
+
+    /// Why something is asked for, or refused.
+    pub fn reason(&mut self, field: &str, text: &str) -> String {
+        if text.trim().is_empty() {
+            self.fail(field, "Give a reason.");
+        }
+        self.prose(field, text, 2000)
     }
 }
 

@@ -4,18 +4,23 @@
 
 mod accounts;
 mod app;
+mod audit;
+mod chores;
 pub mod cli;
 mod clock;
 mod config;
 mod db;
 mod demo;
 mod error;
+mod exceptions;
 mod files;
 mod input;
 mod jobs;
 mod mail;
 mod projects;
+mod requests;
 mod secret;
+mod spreadsheet;
 mod throttle;
 mod usage;
 mod web;

@@ -11,13 +11,28 @@ CREATE TABLE projects (
 CREATE TABLE members (
     project_id INTEGER NOT NULL REFERENCES projects,
     user_id INTEGER NOT NULL REFERENCES users,
-    role TEXT NOT NULL CHECK (role IN ('lead', 'member')),
+    role TEXT NOT NULL CHECK (role IN ('lead', 'manager', 'member')),
     PRIMARY KEY (project_id, user_id)
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX members_by_user ON members (user_id);
 
--- A project's allocations never overlap. The three sums are kept by the ledger's trigger and by nothing else.
+CREATE TABLE invitations (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    token_hash BLOB NOT NULL UNIQUE,
+    project_id INTEGER NOT NULL REFERENCES projects,
+    email TEXT NOT NULL COLLATE nocase,
+    role TEXT NOT NULL,
+    invited_by INTEGER NOT NULL REFERENCES users,
+    -- Whoever follows the link then reads that mailbox.
+    mailed INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL,
+    UNIQUE (email, project_id)
+) STRICT;
+
+CREATE INDEX invitations_by_project ON invitations (project_id);
+
+-- A project's allocations never overlap. The four sums are kept by the ledger's trigger and by nothing else.
 CREATE TABLE allocations (
     id INTEGER PRIMARY KEY,
     project_id INTEGER NOT NULL REFERENCES projects,
@@ -26,8 +41,24 @@ CREATE TABLE allocations (
     granted INTEGER NOT NULL DEFAULT 0,
     held INTEGER NOT NULL DEFAULT 0 CHECK (held >= 0),
     used INTEGER NOT NULL DEFAULT 0,
+    -- Time on the cards, before prices and refunds.
+    raw INTEGER NOT NULL DEFAULT 0,
+    -- JSON. Empty if all are allowed.
+    gpu_types TEXT NOT NULL DEFAULT '[]',
+    member_cap INTEGER,
+    -- The last share of use that its leads were told of, in per cent.
+    warned INTEGER NOT NULL DEFAULT 0,
+    expiry_reminded INTEGER NOT NULL DEFAULT 0,
     CHECK (starts_at < ends_at)
 ) STRICT;
+
+-- What each member has used and holds, kept by the same trigger.
+CREATE TABLE shares (
+    allocation_id INTEGER NOT NULL REFERENCES allocations,
+    user_id INTEGER NOT NULL REFERENCES users,
+    taken INTEGER NOT NULL,
+    PRIMARY KEY (allocation_id, user_id)
+) STRICT, WITHOUT ROWID;
 
 CREATE INDEX allocations_by_project ON allocations (project_id, ends_at);
 CREATE INDEX allocations_by_end ON allocations (ends_at);
@@ -77,9 +108,13 @@ CREATE TABLE jobs (
     -- While this is set, the job is kept from the scheduler.
     not_before INTEGER,
     ended_at INTEGER,
-    -- Why it is to be stopped, if it is. An expiry stops only a job that has not started.
-    stop TEXT CHECK (stop IN ('cancel', 'expiry')),
-    reason TEXT
+    -- Set if it is to be stopped. An expiry stops only a job that has not started.
+    stop TEXT CHECK (stop IN ('cancel', 'dependency', 'expiry')),
+    reason TEXT,
+    -- Its time limit was changed while it ran.
+    relimited INTEGER NOT NULL DEFAULT 0,
+    -- The events to mail, each between commas: those of --mail-type, and EXPIRY once that threatens it.
+    mail TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX jobs_by_user ON jobs (user_id);
@@ -92,6 +127,23 @@ WHERE ended_at IS NULL AND stop IS NOT NULL;
 CREATE INDEX jobs_kept_back ON jobs (not_before)
 WHERE ended_at IS NULL AND not_before IS NOT NULL;
 CREATE INDEX jobs_by_submission ON jobs (submission_id);
+CREATE INDEX jobs_relimited ON jobs (id)
+WHERE ended_at IS NULL AND relimited;
+CREATE INDEX jobs_to_mail ON jobs (submission_id)
+WHERE ended_at IS NULL AND mail <> '';
+
+-- Mail about a job or an array, which is written later because it quotes the log. Each event is mailed once.
+CREATE TABLE job_mails (
+    submission_id INTEGER NOT NULL REFERENCES submissions,
+    event TEXT NOT NULL,
+    job_id INTEGER NOT NULL REFERENCES jobs,
+    -- Empty once it is in the outbox.
+    due_at INTEGER,
+    PRIMARY KEY (submission_id, event)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX job_mails_due ON job_mails (due_at)
+WHERE due_at IS NOT NULL;
 
 -- Kept by triggers, so that admitting a job takes no longer behind a long queue.
 CREATE TABLE active_jobs (
@@ -126,7 +178,7 @@ CREATE TABLE saved_jobs (
 
 CREATE INDEX saved_jobs_by_project ON saved_jobs (project_id);
 
--- One run of a job: the unit of accounting. The last five columns are set when it ends.
+-- One run of a job: the unit of accounting. `ended_at` and the next four are set when it ends.
 CREATE TABLE attempts (
     id INTEGER PRIMARY KEY,
     job_id INTEGER NOT NULL REFERENCES jobs,
@@ -149,7 +201,8 @@ CREATE TABLE attempts (
     state TEXT,
     exit_code INTEGER,
     gpu_seconds INTEGER,
-    charged INTEGER
+    charged INTEGER,
+    refunded INTEGER NOT NULL DEFAULT 0 CHECK (refunded BETWEEN 0 AND coalesce(charged, 0))
 ) STRICT;
 
 CREATE INDEX attempts_by_job ON attempts (job_id);
@@ -158,12 +211,17 @@ CREATE TABLE ledger (
     id INTEGER PRIMARY KEY,
     at INTEGER NOT NULL,
     allocation_id INTEGER NOT NULL REFERENCES allocations,
-    kind TEXT NOT NULL CHECK (kind IN ('grant', 'hold', 'release', 'charge')),
+    kind TEXT NOT NULL CHECK (kind IN ('grant', 'cut', 'hold', 'release', 'charge', 'refund')),
     amount INTEGER NOT NULL CHECK (amount >= 0),
     job_id INTEGER REFERENCES jobs,
     attempt_id INTEGER REFERENCES attempts,
-    granted_by INTEGER REFERENCES users
+    -- Who decided a grant, a cut or a refund, and why.
+    decided_by TEXT,
+    note TEXT
 ) STRICT;
+
+CREATE INDEX ledger_decisions ON ledger (allocation_id)
+WHERE decided_by IS NOT NULL;
 
 CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id)
 WHERE kind = 'charge';
@@ -171,10 +229,22 @@ WHERE kind = 'charge';
 CREATE TRIGGER ledger_keeps_sums AFTER INSERT ON ledger BEGIN
 UPDATE allocations
 SET
-    granted = granted + iif(new.kind = 'grant', new.amount, 0),
+    granted = granted + iif(new.kind = 'grant', new.amount, 0) - iif(new.kind = 'cut', new.amount, 0),
     held = held + iif(new.kind = 'hold', new.amount, 0) - iif(new.kind = 'release', new.amount, 0),
-    used = used + iif(new.kind = 'charge', new.amount, 0)
+    used = used + iif(new.kind = 'charge', new.amount, 0) - iif(new.kind = 'refund', new.amount, 0),
+    raw = raw + iif(new.kind = 'charge', (
+        SELECT attempts.gpu_seconds FROM attempts
+        WHERE attempts.id = new.attempt_id
+    ), 0)
 WHERE id = new.allocation_id;
+INSERT OR REPLACE INTO shares (allocation_id, user_id, taken)
+SELECT
+    new.allocation_id,
+    j.user_id,
+    coalesce(s.taken, 0) + iif(new.kind IN ('hold', 'charge'), new.amount, -new.amount) AS taken
+FROM jobs AS j
+LEFT JOIN shares AS s ON j.user_id = s.user_id AND s.allocation_id = new.allocation_id
+WHERE j.id = new.job_id;
 END;
 
 CREATE TRIGGER ledger_is_never_changed BEFORE UPDATE ON ledger BEGIN
@@ -185,7 +255,7 @@ CREATE TRIGGER ledger_is_never_cut BEFORE DELETE ON ledger BEGIN
 SELECT raise(ABORT, 'the ledger is append-only');
 END;
 
--- Ended attempts, summed by day and by month in the zone that the setting `totals_zone` names.
+-- Ended attempts, less their refunds, summed by day and by month in the zone of the setting `totals_zone`.
 CREATE TABLE usage_totals (
     period TEXT NOT NULL CHECK (period IN ('day', 'month')),
     first_day TEXT NOT NULL,

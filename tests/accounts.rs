@@ -66,11 +66,11 @@ async fn no_reply_reveals_whether_an_address_has_an_account() {
         replies.push(seen.collect::<Vec<_>>());
     }
     assert_eq!(replies[0], replies[1]);
-    let warning = smtp.mail("ADMIN@example.org", "already have an account").await;
+    let warning = smtp.mail("admin@example.org", "already have an account").await;
     assert_lacks(&warning.plain, "token");
     smtp.mail("admin@example.org", "Reset").await;
     smtp.mail("nobody@example.org", "Confirm").await;
-    assert_eq!(smtp.all().len(), 3);
+    assert_eq!(smtp.all().len(), 4, "with the admin's own confirmation");
 }
 
 #[tokio::test]
@@ -120,7 +120,7 @@ async fn a_login_gets_a_new_id_survives_a_restart_and_ends_with_a_password_chang
     };
     assert_has(&change("Wrong-password-1", NEW_PASSWORD).await.text(), "not your current password");
     assert_has(&change(PASSWORD, PASSWORD).await.text(), "other than the current");
-    assert_eq!(change(PASSWORD, NEW_PASSWORD).await.ok().path, "/account");
+    assert_eq!(change(PASSWORD, NEW_PASSWORD).await.ok().path, "/account/security");
     assert_has(&stream.text().await.unwrap(), "event: end");
     assert_eq!(elsewhere.get("/jobs").await.path, "/login");
 
@@ -141,7 +141,7 @@ async fn with_mail_off_registration_and_reset_go_through_the_admin() {
     assert_has(&inbox.text(), "Mail is off");
     assert_has(&inbox.text(), "Address not confirmed");
     assert_has(&admin.fill(&inbox, "/approve", &[], None).await.text(), "belongs to the account admin");
-    admin.fill(&inbox, "/reject", &[("reason", "Use your own address")], None).await.ok();
+    admin.fill(&inbox, "/reject", &[("answer", "Use your own address")], None).await.ok();
     assert_has(&admin.fill(&inbox, "/approve", &[], None).await.text(), "not waiting for a decision");
     assert_has(&portal.visitor().log_in("twin", PASSWORD).await.text(), "declined your request: Use your own address");
 
@@ -187,11 +187,11 @@ async fn a_user_made_by_an_admin_must_first_choose_a_password() {
 #[tokio::test]
 async fn a_token_made_on_the_account_page_works_until_it_is_revoked() {
     let (portal, admin) = Portal::with_admin(Setup::default()).await;
-    let token = admin.submit("/account", "/account/tokens", &[("label", "laptop")]).await.all(".secret").concat();
+    let token = admin.submit("/account/keys", "/account/tokens", &[("label", "laptop")]).await.all(".secret").concat();
     let api = Api::new(&portal.url, token);
     assert_eq!(api.get("/projects").await["items"][0]["name"], "starter");
-    assert_lacks(&admin.get("/account").await.html, &api.token);
-    admin.submit("/account", "/revoke", &[]).await.ok();
+    assert_lacks(&admin.get("/account/keys").await.html, &api.token);
+    admin.submit("/account/keys", "/revoke", &[]).await.ok();
     assert_eq!(api.send(api.request(Method::GET, "/projects")).await.0, 401);
 }
 
@@ -204,6 +204,8 @@ async fn mail_outlasts_an_outage_and_a_crash_and_keeps_text_as_text() {
         admin.get("/admin").await.text().contains("Mail is not getting through").then_some(())
     })
     .await;
+    assert_has(&admin.get("/admin/mail").await.text(), "late@example.org [gpuport] Confirm your address");
+    assert_lacks(&admin.get("/admin/mail").await.html, "token=");
     let first_address = portal.url.clone();
     portal.stop(Signal::KILL);
     smtp.come_up().await;
@@ -212,11 +214,12 @@ async fn mail_outlasts_an_outage_and_a_crash_and_keeps_text_as_text() {
     portal.visitor().submit(&confirm, "/confirm", &[]).await.ok();
 
     let admin = portal.logged_in("admin").await;
-    admin.submit("/admin", "/reject", &[("reason", "Née <b>trop</b> tard\nBcc: x@example.org")]).await.ok();
+    admin.submit("/admin", "/reject", &[("answer", "Née <b>trop</b> tard\nBcc: x@example.org")]).await.ok();
     let declined = smtp.mail("late@example.org", "declined").await;
     assert_has(&declined.plain, "Née <b>trop</b> tard Bcc: x@example.org");
     assert_lacks(&declined.html, "<b>");
-    assert_eq!(smtp.all().len(), 3);
+    smtp.mail("admin@example.org", "Confirm").await;
+    assert_eq!(smtp.all().len(), 3, "the admin has not confirmed their address, and is told of no request");
     assert_lacks(&admin.get("/admin").await.text(), "Mail is");
 }
 

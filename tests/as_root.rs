@@ -70,7 +70,7 @@ async fn a_linked_account_works_in_its_real_home_and_system_accounts_are_refused
         ("gpuport-service", "system account"),
         ("5001", "no Unix account"),
     ] {
-        assert_has(&link("member", name).await.all("#unix_account-errors").concat(), cause);
+        assert_has(&link("member", name).await.all("#unix_account-link-errors").concat(), cause);
     }
     link("member", "gpuport-linked").await.ok();
     assert_has(&link("admin", "gpuport-linked").await.text(), "linked to member");
@@ -125,4 +125,22 @@ async fn slips_do_no_lasting_harm() {
 fn generated_scripts_are_judged_as_real_slurm_judges_them() {
     require_root();
     crate::real_sbatch::compare();
+}
+
+#[tokio::test]
+async fn the_sites_command_makes_a_unix_account_and_the_directory_links_one() {
+    require_root();
+    crate::site_tools::the_sites_command_makes_a_unix_account_and_the_directory_links_one().await;
+}
+
+#[tokio::test]
+async fn sshd_takes_the_keys_of_active_linked_accounts() {
+    require_root();
+    crate::site_tools::sshd_takes_the_keys_of_active_linked_accounts().await;
+}
+
+#[tokio::test]
+async fn the_nftables_file_opens_exactly_what_is_in_force() {
+    require_root();
+    crate::site_tools::the_nftables_file_opens_exactly_what_is_in_force().await;
 }

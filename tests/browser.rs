@@ -33,16 +33,19 @@ async fn register_and_approve(browser: &Chromium, portal: &Portal, smtp: &Smtp) 
     browser.sees("h1", "Address confirmed").await;
 
     browser.log_in("admin", PASSWORD).await;
+    browser.sees(".notice", "You get no mail until").await;
+    portal.confirm("admin").await;
     browser.open("/admin").await;
     browser.sees(".requests", "Training a small model").await;
     browser.click("Approve").await;
-    browser.sees(".notice", "student is approved").await;
+    browser.sees(".notice", "New account for student: approved").await;
     smtp.mail("student@example.org", "approved").await;
 
     browser.log_in("student", PASSWORD).await;
     browser.open("/account").await;
     assert_eq!(browser.find("select").await.prop("value").await.unwrap().unwrap(), "Asia/Tokyo");
-    browser.click("Change password").await;
+    browser.open("/account/security").await;
+    browser.click("Change").await;
     browser.fill(&[("current", PASSWORD), ("password", "Another-walnut-ferry-42")]).await;
     browser.click("Change the password").await;
     browser.sees(".notice", "Your password is changed").await;

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
-use crate::support::{PASSWORD, Portal, Setup, Smtp, assert_has, assert_lacks};
+use crate::support::{PASSWORD, Portal, Setup, Smtp, assert_has, assert_lacks, day};
 
 #[tokio::test]
 async fn a_form_from_another_site_is_refused_even_with_its_token() {
@@ -17,11 +17,11 @@ async fn a_form_from_another_site_is_refused_even_with_its_token() {
         ("sec-fetch-site", "same-origin", 303),
     ];
     for (header, value, status) in cases {
-        let reply = admin.request(Method::POST, "/account/timezone").header(header, value).form(&fields).send().await;
+        let reply = admin.request(Method::POST, "/account/mail").header(header, value).form(&fields).send().await;
         assert_eq!(reply.unwrap().status(), status, "{header}: {value}");
     }
     let foreign = [("csrf", portal.visitor().csrf().await), ("timezone", "UTC".into())];
-    assert_eq!(admin.request(Method::POST, "/account/timezone").form(&foreign).send().await.unwrap().status(), 403);
+    assert_eq!(admin.request(Method::POST, "/account/mail").form(&foreign).send().await.unwrap().status(), 403);
     let page = admin.get("/jobs/new").await;
     let forged = admin
         .fill(
@@ -81,9 +81,13 @@ async fn users_text_stays_text_on_every_page() {
     ];
     portal.visitor().submit("/register", "/register", &fields).await.ok();
     admin.submit("/admin/projects/new", "/new", &[("name", "p"), ("title", text)]).await.ok();
-    admin.submit("/account", "/account/tokens", &[("label", text)]).await.ok();
+    admin.submit("/account/keys", "/account/tokens", &[("label", text)]).await.ok();
+    admin.submit("/account", "/profile", &[("affiliation", text)]).await.ok();
     let command = format!("cat <<'END'\n{text}\nEND\ntouch '<img id=injected src=x>'; echo ready; sleep 600");
     let api = portal.api("admin");
+    let request = json!({ "kind": "project", "name": "q", "title": text, "hours": 1, "until": day(9), "reason": text });
+    api.post("/requests", request).await;
+    api.decide("/requests/2", "reject", json!({ "answer": text })).await;
     api.submit(json!({ "name": text, "command": command })).await;
     crate::support::until("it prints", async || api.log(1).await.contains("ready").then_some(())).await;
     let query =
@@ -93,7 +97,13 @@ async fn users_text_stays_text_on_every_page() {
         "/admin",
         "/admin/users",
         "/admin/users/u",
+        "/admin/audit",
         "/account",
+        "/account/keys",
+        "/requests/1",
+        "/requests/2",
+        "/requests/new/project",
+        "/projects/p/members",
         "/projects",
         "/projects/p",
         "/jobs",

@@ -170,7 +170,7 @@ async fn a_failure_is_explained_and_a_doomed_job_is_refused_with_every_cause() {
     let (status, refusal) = api.post("/jobs", doomed).await;
     let fields: Vec<_> =
         refusal["error"]["problems"].as_array().unwrap().iter().map(|problem| &problem["field"]).collect();
-    assert_eq!((status, json!(fields)), (422, json!(["memory", "gpu_type", "time_limit", "project", "memory"])));
+    assert_eq!((status, json!(fields)), (422, json!(["memory", "project", "gpu_type", "time_limit", "memory"])));
 }
 
 #[tokio::test]

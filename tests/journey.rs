@@ -42,8 +42,7 @@ pub async fn walk(ordinary: bool) {
     assert_eq!(refused.status, 422);
     assert_has(
         &refused.text(),
-        "needs 3.00 GPU-hours (1 × 3 h at price 1), but vision has 2.00 GPU-hours left. An admin can grant \
-            more. Ask for at most 2 h",
+        "needs 3.00 GPU-hours (1 × 3 h at price 1), but vision has 2.00 GPU-hours left. Ask for a top-up Ask for at most 2 h",
     );
     let preview = student.fill(&refused, "/jobs/new", &[("time_limit", "2 h"), ("action", "preview")], None).await.ok();
     let script = "#!/bin/bash #SBATCH --account=vision #SBATCH --gres=gpu:simulated:1 #SBATCH --time=02:00:00 \

@@ -10,11 +10,14 @@ async fn at_expiry_a_waiting_job_moves_to_the_renewal_or_is_cancelled_with_a_mai
     let smtp = Smtp::start().await;
     let (mut portal, admin) = Portal::with_admin(Setup::with_mail(&smtp)).await;
     assert_has(
-        &admin.submit("/projects/starter", "/allocations", &[("hours", "1,500"), ("until", "2001-01-01")]).await.text(),
+        &admin
+            .submit("/projects/starter/allocations", "/allocations", &[("hours", "1,500"), ("until", "2001-01-01")])
+            .await
+            .text(),
         "cannot end before",
     );
-    admin.submit("/projects/starter", "/allocations", &[("hours", "1")]).await.ok();
-    let page = admin.get("/projects/starter").await;
+    admin.submit("/projects/starter/allocations", "/allocations", &[("hours", "1")]).await.ok();
+    let page = admin.get("/projects/starter/allocations").await;
     for status in [200, 422] {
         assert_eq!(
             admin.fill(&page, "/top-up", &[("extra", "0,5")], None).await.status,
@@ -62,7 +65,7 @@ async fn members_see_their_own_use_leads_their_projects_and_outsiders_no_names()
         portal.member(&admin, name, project).await;
         portal.api(name).run("true").await;
     }
-    admin.submit("/projects/starter", "/members", &[("username", "Lead"), ("role", "lead")]).await.ok();
+    admin.set_role("starter", "Lead", "lead").await.ok();
     for (viewer, sees) in
         [("admin", "lead member outsider"), ("lead", "lead member"), ("member", "member"), ("outsider", "outsider")]
     {
@@ -82,7 +85,7 @@ async fn members_see_their_own_use_leads_their_projects_and_outsiders_no_names()
     }
     assert_eq!(portal.api("outsider").post("/jobs", json!({ "project": "starter", "command": "true" })).await.0, 422);
 
-    admin.submit("/projects/starter?after=lead", "/members/remove", &[]).await.ok();
+    admin.submit("/projects/starter/members?after=lead", "/members/remove", &[]).await.ok();
     assert_has(member.ended(job).await["reason"].as_str().unwrap(), "removed from the project");
     assert_has(&member.post("/jobs", json!({ "command": "true" })).await.1.to_string(), "in no project");
 }

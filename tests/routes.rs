@@ -13,48 +13,76 @@ enum Role {
     Unapproved,
     Outsider,
     Member,
+    Lead,
     Admin,
 }
 
-use Role::{Admin, Member, Outsider, Unapproved, Visitor};
+use Role::{Admin, Lead, Member, Outsider, Unapproved, Visitor};
 
-/// Each route under the roles that it lets in. The job, the saved job, the token and the project in a
-/// path are the member's.
-const ROUTES: [(&[Role], &str); 6] = [
-    (&[Unapproved, Outsider, Member, Admin], "POST /confirm/again"),
+/// Each route under the roles that it lets in. The job, the saved job, the token, the key, the request and the project
+/// in a path are the member's. The lead is another member of that project.
+const ROUTES: [(&[Role], &str); 11] = [
+    (&[], "GET /ssh-keys/{unix_account}"),
+    (&[Unapproved, Outsider, Member, Lead, Admin], "POST /confirm/again"),
     (
-        &[Visitor, Unapproved, Outsider, Member, Admin],
+        &[Visitor, Unapproved, Outsider, Member, Lead, Admin],
         "GET /, GET /healthz, GET /static/{version}/{name}, GET /setup, POST /setup, GET /register, POST /register,
          GET /register/sent, GET /confirm, POST /confirm, GET /confirm/done, GET /login, POST /login, POST /logout,
+         POST /login/code, GET /login/oidc, GET /login/oidc/back, GET /login/new, POST /login/new, GET /invitation,
          GET /reset, POST /reset, GET /reset/sent, GET /reset/new, POST /reset/new, POST /password/check",
     ),
     (
-        &[Outsider, Member, Admin],
-        "GET /account, GET /account/password, POST /account/password, POST /account/timezone, POST /account/tokens,
-         GET /jobs, GET /jobs/saved, GET /api/v1/advice, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET \
-         /queue, GET /cluster, GET /projects, GET /usage,
-         GET /usage.csv, GET /live/home, GET /live/jobs, GET /live/queue, GET /live/cluster,
+        &[Outsider, Member, Lead, Admin],
+        "GET /account, POST /account/profile, POST /account/email, POST /account/email/again, POST /account/mail,
+         GET /account/security, GET /account/password, POST /account/password, GET /account/totp, POST /account/totp,
+         POST /account/totp/codes, POST /account/totp/off, POST /account/logins/end, POST /account/identities,
+         GET /account/keys, POST /account/keys, POST /account/tokens, POST /invitation,
+         GET /jobs, GET /jobs/saved, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET /queue, GET /cluster,
+         GET /projects, GET /usage, GET /usage.csv, GET /requests, GET /requests/new/{kind}, POST /requests/new/{kind},
+         GET /live/home, GET /live/jobs, GET /live/queue, GET /live/cluster,
          GET /api/v1/jobs, POST /api/v1/jobs, POST /api/v1/jobs/check, POST /api/v1/uploads/{name}, GET /api/v1/queue,
-         GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage",
+         GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage, GET /api/v1/advice, GET /api/v1/requests,
+         POST /api/v1/requests",
+    ),
+    (
+        &[Member, Lead, Admin],
+        "GET /projects/{project}, GET /projects/{project}/members, GET /projects/{project}/allocations,
+         GET /api/v1/projects/{project}",
+    ),
+    (
+        &[Lead, Admin],
+        "POST /projects/{project}/members, POST /projects/{project}/members/remove, POST /projects/{project}/invitations,
+         POST /projects/{project}/invitations/withdraw",
     ),
     (
         &[Member, Admin],
-        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/cancel, GET \
-            /jobs/{job}/files/{*path}, GET /live/jobs/{job},
-         GET /live/jobs/{job}/log, GET /projects/{project}, GET /api/v1/projects/{project},
-         GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel, GET /api/v1/jobs/{job}/log, GET \
-         /api/v1/jobs/{job}/files,
-         GET /api/v1/jobs/{job}/files/{*path}",
+        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/cancel, GET /jobs/{job}/files/{*path},
+         GET /live/jobs/{job}, GET /live/jobs/{job}/log, GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel,
+         GET /api/v1/jobs/{job}/log, GET /api/v1/jobs/{job}/files, GET /api/v1/jobs/{job}/files/{*path},
+         GET /requests/{request}, GET /api/v1/requests/{request}",
     ),
-    (&[Member], "POST /account/tokens/{token}/revoke, POST /jobs/saved/{saved}/delete"),
+    (&[Member, Admin], "POST /requests/{request}/end, POST /api/v1/requests/{request}/end"),
+    (
+        &[Member],
+        "POST /account/tokens/{token}/revoke, POST /jobs/saved/{saved}/delete, POST /account/keys/{key}/remove,
+         POST /account/identities/{identity}/remove",
+    ),
     (
         &[Admin],
-        "GET /admin, POST /admin/requests/{user}/approve, POST /admin/requests/{user}/reject,
-         POST /admin/requests/{user}/dismiss, GET /admin/users, GET /admin/users/{username},
-         POST /admin/users/{username}/reset-link, POST /admin/users/{username}/link, GET /admin/new-user,
-         POST /admin/new-user, GET /admin/projects/new, POST /admin/projects/new, POST /projects/{project}/members,
-         POST /projects/{project}/members/remove, POST /projects/{project}/allocations, POST \
-         /projects/{project}/top-up",
+        "GET /admin, POST /admin/decide, GET /admin/exceptions, GET /admin/network.nft, GET /admin/mail,
+         POST /admin/mail/retry, POST /admin/mail/{mail}/discard, GET /admin/audit, GET /admin/audit.csv,
+         GET /admin/users, GET /admin/users/{username}, POST /admin/users/{username}/reset-link,
+         POST /admin/users/{username}/link, POST /admin/users/{username}/status, POST /admin/users/{username}/terms,
+         POST /admin/users/{username}/email, POST /admin/users/{username}/totp-off, GET /admin/new-user,
+         POST /admin/new-user, GET /admin/projects/new, POST /admin/projects/new, POST /projects/{project}/allocations,
+         POST /projects/{project}/allocations/change, POST /projects/{project}/top-up,
+         GET /projects/{project}/class-list, POST /projects/{project}/class-list, POST /jobs/{job}/refund,
+         POST /api/v1/jobs/{job}/refund, GET /api/v1/inbox, GET /api/v1/audit, GET /api/v1/network.nft",
+    ),
+    (
+        &[Admin],
+        "POST /requests/{request}/approve, POST /requests/{request}/reject, POST /api/v1/requests/{request}/approve,
+         POST /api/v1/requests/{request}/reject",
     ),
 ];
 
@@ -91,7 +119,20 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
     admin.create_project("other", "10").await.ok();
     let (member, outsider) =
         (portal.member(&admin, "member", "starter").await, portal.member(&admin, "outsider", "other").await);
-    member.submit("/account", "/account/tokens", &[("label", "first")]).await.ok();
+    let lead = portal.member(&admin, "lead", "starter").await;
+    admin.set_role("starter", "lead", "lead").await.ok();
+    member.submit("/account/keys", "/account/tokens", &[("label", "first")]).await.ok();
+    member
+        .submit(
+            "/account/keys",
+            "/account/keys",
+            &[("key", &crate::security::new_key(portal.folder.path(), "ed25519"))],
+        )
+        .await
+        .ok();
+    portal.sql("INSERT INTO identities VALUES (1, 2, 'ldap', 'member', 'member', 0)").await;
+    let request =
+        portal.api("member").ask(json!({ "kind": "limit", "gpus": 4, "until": crate::support::day(9) })).await;
     member.submit("/jobs/new", "/jobs/new", &[("save_as", "first"), ("share", "true"), ("action", "save")]).await.ok();
     portal.api("member").run("echo private-output").await;
     portal.visitor().register("unapproved", "unapproved@example.org").await.ok();
@@ -102,7 +143,12 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
         ("{token}", "1"),
         ("{saved}", "1"),
         ("/advice", "/advice?precision=fp32"),
-        ("{user}", "4"),
+        ("/requests/{request}", &request),
+        ("{kind}", "limit"),
+        ("{key}", "1"),
+        ("{identity}", "1"),
+        ("{mail}", "1"),
+        ("{unix_account}", "member"),
         ("{username}", "member"),
         ("{project}", "starter"),
         ("{*path}", "slurm-1.out"),
@@ -110,11 +156,12 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
         ("{name}", "style.css"),
     ];
     let token = |name| Some(portal.api(name).token);
-    let roles: [(Role, Client, Option<String>); 5] = [
+    let roles: [(Role, Client, Option<String>); 6] = [
         (Visitor, portal.visitor(), None),
         (Unapproved, portal.logged_in("unapproved").await, None),
         (Outsider, outsider, token("outsider")),
         (Member, member, token("member")),
+        (Lead, lead, token("lead")),
         (Admin, admin, token("admin")),
     ];
     let mut routes = gpuport::route_list();
@@ -128,13 +175,13 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
                 .contains(role);
             let path = parameters.iter().fold(pattern.to_string(), |path, (name, value)| path.replace(name, value));
             let request = || client.request(method.parse::<Method>().unwrap(), &path);
-            let request = if path.starts_with("/api/") {
+            let request = if path.starts_with("/api/") || path.starts_with("/ssh-keys/") {
                 assert_eq!(request().json(&json!({})).send().await.unwrap().status(), 401, "a cookie opens {path}");
                 token.iter().fold(request().json(&json!({})), |request, token| request.bearer_auth(token))
             } else if *method == "POST" {
                 let forged = request().form(&[("csrf", "")]).send().await.unwrap();
                 assert!(!was_let_in(*role, &forged), "{path} takes a form without its token from {role:?}");
-                request().form(&[("csrf", &csrf)])
+                request().form(&[("csrf", &csrf), ("username", &format!("nobody-{role:?}"))])
             } else {
                 request()
             };

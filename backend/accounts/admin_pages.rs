@@ -1,63 +1,33 @@
-//! The admins' inbox, and their pages about users.
+//! The admins' pages about users.
 
 use axum::extract::{Path, Query};
 use frontend::Form;
-use frontend::pages::inbox as inbox_page;
-use frontend::pages::users::{self, Handover};
+use frontend::data::Status;
+use frontend::pages::user::{self, Handover};
+use frontend::pages::users;
 use serde::Deserialize;
 
-use super::{UserId, admin};
-use crate::error::Error;
+use super::{address, admin, standing, totp, unix};
+use crate::error::Result;
+use crate::input::short_name;
 use crate::projects;
-use crate::web::{After, Member, Posted, Reply};
-
-pub async fn inbox(visit: Member, Query(page): Query<After<i64>>) -> Reply {
-    let inbox = admin::inbox(&visit.app, &visit.actor, page.after).await?;
-    visit.page(|| inbox_page::page(inbox, None))
-}
-
-/// Shows the inbox from the refused row on, with the problem beside it, or the problem alone if the row is gone.
-async fn refused(visit: &Member, id: UserId, posted: Posted, error: Error) -> Reply {
-    let form = posted.refused(error)?;
-    let inbox = admin::inbox(&visit.app, &visit.actor, id.0 - 1).await?;
-    if inbox.waiting.items.first().is_none_or(|account| account.id != id.0 || account.reset_asked_at.is_some()) {
-        return Err(Error::Invalid(form.problems));
-    }
-    visit.form_page(form, |form| inbox_page::page(inbox, Some((id.0, form))))
-}
-
-pub async fn approve(visit: Member, Path(id): Path<UserId>, posted: Posted) -> Reply {
-    match admin::approve(&visit.app, &visit.actor, id, posted.text("project"), posted.role()?, visit.now).await {
-        Ok(account) => visit.done("/admin", &format!("{} is approved.", account.username)),
-        Err(error) => refused(&visit, id, posted, error).await,
-    }
-}
-
-pub async fn reject(visit: Member, Path(id): Path<UserId>, posted: Posted) -> Reply {
-    match admin::reject(&visit.app, &visit.actor, id, posted.text("reason"), visit.now).await {
-        Ok(account) => visit.done("/admin", &format!("{} is rejected.", account.username)),
-        Err(error) => refused(&visit, id, posted, error).await,
-    }
-}
-
-pub async fn dismiss(visit: Member, Path(id): Path<UserId>, _: Posted) -> Reply {
-    admin::dismiss_reset(&visit.app.db, &visit.actor, id).await?;
-    visit.done("/admin", "The request is dismissed.")
-}
+use crate::web::{Member, Posted, Reply};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Search {
     search: String,
+    status: Option<Status>,
     after: String,
 }
 
-pub async fn list(visit: Member, Query(Search { search, after }): Query<Search>) -> Reply {
-    let accounts = admin::search(&visit.app.db, &visit.actor, &search, &after).await?;
-    visit.page(|| users::list(accounts, Form { values: vec![("search".into(), search)], ..Form::default() }))
+pub async fn list(visit: Member, Query(Search { search, status, after }): Query<Search>) -> Reply {
+    let accounts = admin::search(&visit.app.db, &visit.actor, &search, status, &after).await?;
+    visit.page(|| users::list(accounts, Form::of([("search", search)])))
 }
 
 async fn show_new(visit: &Member, form: Form) -> Reply {
+    visit.actor.require_admin()?;
     let projects = projects::query::names(&visit.app.db, &visit.actor).await?;
     visit.form_page(form, |form| users::new(form, projects))
 }
@@ -67,7 +37,7 @@ pub async fn new_form(visit: Member) -> Reply {
 }
 
 pub async fn create(visit: Member, posted: Posted) -> Reply {
-    let standing = (posted.text("project"), posted.role()?, posted.text("admin") == "true");
+    let standing = (posted.text("project"), posted.text("role"), posted.text("admin") == "true");
     match admin::create_user(&visit.app, &visit.actor, &posted.parse()?, standing, visit.now).await {
         Ok((username, password)) => {
             let handover = Handover::TemporaryPassword { password, mailed: visit.app.post.on };
@@ -79,7 +49,7 @@ pub async fn create(visit: Member, posted: Posted) -> Reply {
 
 async fn show(visit: &Member, username: &str, handover: Option<Handover>, form: Form) -> Reply {
     let dossier = admin::dossier(&visit.app, &visit.actor, username).await?;
-    visit.form_page(form, |form| users::one(dossier, handover, form))
+    visit.form_page(form, |form| user::page(dossier, handover, form))
 }
 
 pub async fn one(visit: Member, Path(username): Path<String>) -> Reply {
@@ -87,14 +57,53 @@ pub async fn one(visit: Member, Path(username): Path<String>) -> Reply {
 }
 
 pub async fn reset_link(mut visit: Member, Path(username): Path<String>, _: Posted) -> Reply {
-    let path = admin::reset_link(&visit.app.db, &visit.actor, &username, visit.now).await?;
+    let link = admin::reset_link(&visit.app.db, &visit.app.post, &visit.actor, &username, visit.now).await?;
     visit.refresh().await?;
-    show(&visit, &username, Some(Handover::ResetLink(format!("{}{path}", visit.app.base_url))), Form::default()).await
+    show(&visit, &username, Some(Handover::ResetLink(link)), Form::default()).await
+}
+
+/// Goes back to the user's page, with the message or with the problems.
+async fn changed(visit: &Member, username: &str, outcome: Result, posted: Posted, message: &str) -> Reply {
+    match outcome {
+        Ok(()) => visit.done(&format!("/admin/users/{}", short_name(username)), message),
+        Err(error) => show(visit, username, None, posted.refused(error)?).await,
+    }
 }
 
 pub async fn link(visit: Member, Path(username): Path<String>, posted: Posted) -> Reply {
-    match admin::link(&visit.app, &visit.actor, &username, posted.text("unix_account")).await {
-        Ok(()) => visit.done(&format!("/admin/users/{}", crate::input::short_name(&username)), "The link is saved."),
-        Err(error) => show(&visit, &username, None, posted.refused(error)?).await,
+    let (name, provision) = (posted.text("unix_account"), posted.text("provision") == "true");
+    let outcome = unix::link(&visit.app, &visit.actor, &username, name, provision, visit.now).await;
+    changed(&visit, &username, outcome, posted, "The link is saved.").await
+}
+
+pub async fn set_status(visit: Member, Path(username): Path<String>, posted: Posted) -> Reply {
+    let (status, reason) = (posted.text("status"), posted.text("reason"));
+    let outcome = standing::change(&visit.app, &visit.actor, &username, status, reason, visit.now).await;
+    let message = format!("The account is {status}.");
+    changed(&visit, &username, outcome, posted, &message).await
+}
+
+pub async fn set_terms(visit: Member, Path(username): Path<String>, posted: Posted) -> Reply {
+    let (last_day, admin) = (posted.text("expires"), posted.text("admin") == "true");
+    let outcome = standing::set_terms(&visit.app, &visit.actor, &username, last_day, admin, visit.now).await;
+    if outcome.is_ok() && !admin && short_name(&username) == visit.actor.username {
+        return visit.done("/", "You are no longer an admin.");
     }
+    changed(&visit, &username, outcome, posted, "The account is saved.").await
+}
+
+pub async fn change_email(visit: Member, Path(username): Path<String>, posted: Posted) -> Reply {
+    let outcome = address::change_for(&visit.app, &visit.actor, &username, posted.text("email"), visit.now).await;
+    let message = if visit.app.post.on {
+        "The address changes once they follow the link sent to it."
+    } else {
+        "The address is changed."
+    };
+    changed(&visit, &username, outcome, posted, message).await
+}
+
+pub async fn turn_off_totp(visit: Member, Path(username): Path<String>, posted: Posted) -> Reply {
+    visit.actor.require_admin()?;
+    let outcome = totp::turn_off(&visit.app, visit.recent()?, &username, visit.now).await;
+    changed(&visit, &username, outcome, posted, "Their two-step login is off.").await
 }

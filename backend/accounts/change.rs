@@ -1,18 +1,23 @@
-//! What people change about their own account: the password, known or forgotten, and the time zone.
+//! What people change about their own account: the password, known or forgotten, and the profile.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use frontend::data::{Account, Status, Wish};
+use serde_json::{Value, json};
 
 use super::links::{self, Purpose};
-use super::{Actor, User, login, register, store};
+use super::store::Profile;
+use super::{Actor, SecurityEvent, User, address, login, outside, sessions, store};
 use crate::app::App;
+use crate::audit::By;
 use crate::clock::{HOUR, MINUTE};
 use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::Check;
 use crate::mail::Letter;
+use crate::requests::{self, store::Filing};
 use crate::throttle::{Limit, client};
 
 const RESETS_BY_CLIENT: Limit = Limit { name: "resets by client", attempts: 60, seconds: 15 * MINUTE };
@@ -20,22 +25,21 @@ const RESETS_BY_CLIENT: Limit = Limit { name: "resets by client", attempts: 60, 
 const RESET_REPLY: Duration = Duration::from_millis(250);
 
 /// Ends every login of the user, and returns them as they now are.
-async fn store_password(app: &App, db: &mut Connection, user: &User, hash: &str, now: i64) -> Result<User> {
-    let changed = sqlx::query_as(
-        "UPDATE users
-         SET password_hash = ?, password_version = password_version + 1, password_temporary = 0, reset_asked_at = NULL
-         WHERE id = ? AND password_version = ? RETURNING *",
-    );
-    let changed = changed.bind(hash).bind(user.id().0).bind(user.password_version).fetch_optional(&mut *db).await?;
-    let changed =
-        changed.ok_or_else(|| Error::invalid("", "The password was changed elsewhere just now. Start again."))?;
-    sqlx::query("DELETE FROM sessions WHERE user_id = ?").bind(user.id().0).execute(&mut *db).await?;
-    links::revoke(db, Purpose::Reset, user.id()).await?;
-    if !user.password_temporary {
-        let letter = Letter::PasswordChanged { username: &user.account.username };
-        app.post.queue(db, &user.account.email, letter, now).await?;
+async fn store_password(app: &App, db: &mut Connection, user: &User, hash: &str, by: &By) -> Result<User> {
+    let update =
+        sqlx::query("UPDATE users SET password_hash = ?, password_temporary = 0 WHERE id = ? AND password_version = ?");
+    if update.bind(hash).bind(user.id().0).bind(user.password_version).execute(&mut *db).await?.rows_affected() == 0 {
+        return Err(Error::invalid("", "The password was changed elsewhere just now. Start again."));
     }
-    Ok(changed)
+    links::revoke(db, Purpose::Reset, user.id()).await?;
+    requests::store::lapse_reset(db, user.id(), by).await?;
+    if user.password_temporary || !user.account.has_password {
+        by.did(db, "password.chosen", &user.account.username, Value::Null).await?;
+    } else {
+        let (what, detail) = ("Your password was changed", "Every other browser was logged out.");
+        SecurityEvent { event: "password.changed", what, detail }.record(db, &app.post, by, user.id()).await?;
+    }
+    sessions::end_all(db, user.id()).await
 }
 
 /// Takes a user and not an actor, because this is the one thing that a temporary password allows.
@@ -49,31 +53,39 @@ pub async fn change_password(app: &App, user: &User, current: &str, new: &str, f
     }
     let hash = app.passwords.accept(check, new, user.known_words()).await?;
     let mut tx = app.db.write().await?;
-    let user = store_password(app, &mut tx, user, &hash, now).await?;
+    let user = store_password(app, &mut tx, user, &hash, &By::new(&user.account.username, Some(from), now)).await?;
     tx.commit().await.map(|()| user)
 }
 
-/// Mails a link or, with mail off, puts the request in the admins' inbox.
+async fn offer_reset(app: &App, db: &mut Connection, user: &User, by: &By) -> Result {
+    let (id, Account { username, email, email_confirmed, has_password, .. }) = (user.id(), &user.account);
+    by.did(db, "password.reset_asked", username, Value::Null).await?;
+    // A password of our own would outlast the institution's say over who may log in.
+    if !has_password && outside::has_identity(db, id).await? {
+        app.post.send(db, &[id], Letter::NoPassword { username }, by.at).await
+    } else if app.post.on && *email_confirmed {
+        let token = &links::issue(db, Purpose::Reset, Some(id), Some(email), by.at, HOUR).await?;
+        app.post.send(db, &[id], Letter::Reset { username, token }, by.at).await
+    } else if user.approved().is_ok() {
+        requests::store::file(db, &app.post, Filing::own(id, Wish::Reset, ""), by).await.map(drop)
+    } else {
+        Ok(())
+    }
+}
+
+/// Mails a link or, if the address is not confirmed or mail is off, puts the request in the admins' inbox.
 pub async fn ask_reset(app: &App, email: &str, from: IpAddr, now: i64) -> Result {
     let mut check = Check::default();
     let email = check.email("email", email);
     check.finish()?;
     let throttle = &app.throttle;
-    let by_address = throttle.counter(register::BY_ADDRESS, email.to_lowercase());
+    let by_address = throttle.counter(address::BY_ADDRESS, email.to_lowercase());
     throttle.count(&[throttle.counter(RESETS_BY_CLIENT, client(from)), by_address], now)?;
     let ask = async {
         let mut tx = app.db.write().await?;
-        match store::owner_of_email(&mut tx, &email).await? {
-            Some(user) if app.post.on => {
-                let token = &links::issue(&mut tx, Purpose::Reset, Some(user.id()), now, HOUR).await?;
-                let letter = Letter::Reset { username: &user.account.username, token };
-                app.post.queue(&mut tx, &user.account.email, letter, now).await?;
-            }
-            Some(user) => {
-                let sql = "UPDATE users SET reset_asked_at = ? WHERE id = ? AND status = 'active'";
-                sqlx::query(sql).bind(now).bind(user.id().0).execute(&mut *tx).await?;
-            }
-            None => {}
+        let owner = store::owner_of_email(&mut tx, &email).await?;
+        if let Some(user) = owner.filter(|user| matches!(user.account.status, Status::Active | Status::Pending)) {
+            offer_reset(app, &mut tx, &user, &By::new("a visitor", Some(from), now)).await?;
         }
         tx.commit().await
     };
@@ -83,7 +95,7 @@ pub async fn ask_reset(app: &App, email: &str, from: IpAddr, now: i64) -> Result
 /// Whom a reset link is for.
 pub async fn to_reset(app: &App, token: &str, now: i64) -> Result<User> {
     let mut db = app.db.read().await?;
-    let id = links::holder(&mut db, Purpose::Reset, token, now).await?;
+    let id = links::open(&mut db, Purpose::Reset, token, now).await?.user;
     store::by_id(&mut db, id).await
 }
 
@@ -92,20 +104,30 @@ pub async fn reset_password(app: &App, token: &str, new: &str, from: IpAddr, now
     let user = to_reset(app, token, now).await?;
     let hash = app.passwords.accept(Check::default(), new, user.known_words()).await?;
     let mut tx = app.db.write().await?;
-    links::spend(&mut tx, Purpose::Reset, token, now).await?;
+    let mailed_to = links::spend(&mut tx, Purpose::Reset, token, now).await?.proves;
+    let confirm = sqlx::query("UPDATE users SET email_confirmed = 1 WHERE id = ? AND email = ?");
+    confirm.bind(user.id().0).bind(mailed_to).execute(&mut *tx).await?;
     sqlx::query("DELETE FROM api_tokens WHERE user_id = ?").bind(user.id().0).execute(&mut *tx).await?;
-    let user = store_password(app, &mut tx, &user, &hash, now).await?;
+    let user = store_password(app, &mut tx, &user, &hash, &By::new(&user.account.username, Some(from), now)).await?;
     login::pardon(app, &user, from);
     tx.commit().await.map(|()| user)
 }
 
-pub async fn set_zone(app: &App, actor: &Actor, zone: &str) -> Result {
-    let zone: Tz = zone.parse().map_err(|_| Error::invalid("timezone", "Choose a time zone from the list."))?;
+pub async fn set_profile(app: &App, actor: &Actor, profile: &Profile, now: i64) -> Result {
+    let mut check = Check::default();
+    let (name, affiliation) = profile.described(&mut check);
+    if profile.timezone.parse::<Tz>().is_err() {
+        check.fail("timezone", "Choose a time zone from the list.");
+    }
+    check.finish()?;
     let mut tx = app.db.write().await?;
-    sqlx::query("UPDATE users SET timezone = ? WHERE id = ?")
-        .bind(zone.name())
-        .bind(actor.id.0)
-        .execute(&mut *tx)
-        .await?;
+    let was = store::by_id(&mut tx, actor.id).await?.account;
+    let update = sqlx::query("UPDATE users SET name = ?, affiliation = ?, timezone = ? WHERE id = ?");
+    update.bind(&name).bind(&affiliation).bind(&profile.timezone).bind(actor.id.0).execute(&mut *tx).await?;
+    let [before, after] = [(was.name, was.affiliation), (name, affiliation)]
+        .map(|(name, affiliation)| json!({ "name": name, "affiliation": affiliation }));
+    if before != after {
+        actor.at(now).changed(&mut tx, "account.renamed", &actor.username, before, after).await?;
+    }
     tx.commit().await
 }

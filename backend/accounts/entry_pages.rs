@@ -4,11 +4,16 @@ use axum::extract::Query;
 use frontend::Form;
 use frontend::pages::{entry, password};
 
+use super::login::Entry;
+use super::outside::{self, ldap};
+use super::register::Credential;
 use super::store::Profile;
-use super::{change, login, register, sessions, setup};
+use super::{address, change, login, register, setup};
 use crate::clock::MINUTE;
+use crate::error::Error;
+use crate::projects::invitations;
 use crate::throttle::{Limit, client};
-use crate::web::{Posted, Reply, Visit};
+use crate::web::{Posted, Reply, Visit, local};
 
 const METER_BY_CLIENT: Limit = Limit { name: "password meter by client", attempts: 600, seconds: MINUTE };
 
@@ -25,23 +30,46 @@ pub async fn setup_form(visit: Visit, query: Query<Vec<(String, String)>>) -> Re
 
 pub async fn set_up(visit: Visit, posted: Posted) -> Reply {
     let (token, password) = (posted.text("token"), posted.text("password"));
-    match setup::create_first_admin(&visit.app, token, &posted.parse()?, password, visit.now).await {
+    match setup::create_first_admin(&visit.app, token, &posted.parse()?, password, visit.client, visit.now).await {
         Ok(user) => {
-            sessions::begin(&visit.session, &user, visit.now).await?;
+            visit.begin(&user).await?;
             visit.done("/", "You are the admin, and the starter project is ready for your first job.")
         }
         Err(error) => visit.refuse(error, posted, |form| entry::setup(form, visit.app.config.passwords.unmet())),
     }
 }
 
-pub async fn register_form(visit: Visit) -> Reply {
-    visit.page(|| entry::register(Form::default(), visit.app.config.passwords.unmet()))
+async fn show_register(visit: &Visit, mut posted: Posted, error: Option<Error>) -> Reply {
+    let (config, token) = (&visit.app.config, posted.text("invitation"));
+    let invitation = match token {
+        "" => None,
+        token => Some(invitations::open(&mut *visit.app.db.read().await?, token, visit.now).await?),
+    };
+    invitation.iter().for_each(|invitation| posted.form.set("email", &invitation.email));
+    let gate = entry::Gate {
+        invited_to: invitation.map(|invitation| invitation.project),
+        invitation_only: config.registration.invitation_only,
+        domain_rule: config.registration.domain_rule(),
+        providers: config.providers(),
+    };
+    let page = |form| entry::register(form, config.passwords.unmet(), gate);
+    match error {
+        Some(error) => visit.refuse(error, posted, page),
+        None => visit.page(|| page(posted.form)),
+    }
+}
+
+pub async fn register_form(visit: Visit, query: Query<Vec<(String, String)>>) -> Reply {
+    show_register(&visit, Posted { form: prefilled(query, "invitation") }, None).await
 }
 
 pub async fn register(visit: Visit, posted: Posted) -> Reply {
-    match register::register(&visit.app, &posted.parse()?, posted.text("password"), visit.client, visit.now).await {
-        Ok(()) => visit.go("/register/sent"),
-        Err(error) => visit.refuse(error, posted, |form| entry::register(form, visit.app.config.passwords.unmet())),
+    let (app, invitation) = (&visit.app, posted.text("invitation"));
+    let credential = Credential::Password { password: posted.text("password"), invitation };
+    match register::register(app, &posted.parse()?, credential, visit.client, visit.now).await {
+        Ok(_) if invitation.is_empty() => visit.go("/register/sent"),
+        Ok(user) => enter(&visit, login::admit(app, user, "password", visit.client, visit.now).await?, "/").await,
+        Err(error) => show_register(&visit, posted, Some(error)).await,
     }
 }
 
@@ -51,13 +79,15 @@ pub async fn registered(visit: Visit) -> Reply {
 
 pub async fn confirm_form(visit: Visit, query: Query<Vec<(String, String)>>) -> Reply {
     let token = prefilled(query, "token").value("token");
-    let user = register::to_confirm(&visit.app, &token, visit.now).await?;
+    let user = address::to_confirm(&visit.app, &token, visit.now).await?;
     visit.page(|| entry::confirm(token, user.account.username))
 }
 
 pub async fn confirm(visit: Visit, posted: Posted) -> Reply {
-    register::confirm(&visit.app, posted.text("token"), visit.now).await?;
-    visit.go("/confirm/done")
+    match address::confirm(&visit.app, posted.text("token"), visit.client, visit.now).await? {
+        true => visit.go("/confirm/done"),
+        false => visit.done("/", "The address is confirmed."),
+    }
 }
 
 pub async fn send_again(visit: Visit, posted: Posted) -> Reply {
@@ -73,24 +103,46 @@ pub async fn confirmed(visit: Visit) -> Reply {
 }
 
 pub async fn login_form(visit: Visit, query: Query<Vec<(String, String)>>) -> Reply {
-    visit.page(|| entry::login(prefilled(query, "next")))
+    visit.page(|| entry::login(prefilled(query, "next"), visit.app.config.providers()))
+}
+
+pub(super) fn refuse_login(visit: &Visit, error: Error, posted: Posted) -> Reply {
+    visit.refuse(error, posted, |form| entry::login(form, visit.app.config.providers()))
+}
+
+/// Logs in and goes on to `next`, or asks for a code first.
+pub(super) async fn enter(visit: &Visit, entry: Entry, next: &str) -> Reply {
+    match entry {
+        Entry::In(user) => visit.begin(&user).await.and_then(|()| visit.go(local(next, "/"))),
+        Entry::SecondStep(token) => {
+            visit.page(|| entry::second_step(Form::of([("token", token), ("next", next.into())])))
+        }
+    }
 }
 
 pub async fn log_in(visit: Visit, posted: Posted) -> Reply {
-    match login::log_in(&visit.app, posted.text("username"), posted.text("password"), visit.client, visit.now).await {
-        Ok(user) => {
-            sessions::begin(&visit.session, &user, visit.now).await?;
-            // Browsers read `//host` and `/\host` as another site, and drop tabs and line breaks first.
-            let next = posted.text("next");
-            let local = next.starts_with('/') && !next.starts_with("//");
-            visit.go(if local && next.chars().all(|c| c.is_ascii_graphic() && c != '\\') { next } else { "/" })
-        }
-        Err(error) => visit.refuse(error, posted, entry::login),
+    let (app, name, password) = (&visit.app, posted.text("username"), posted.text("password"));
+    if posted.text("with") == "ldap" {
+        let arrival = ldap::verify(app, name, password, visit.client, visit.now).await;
+        return outside::pages::arrive(&visit, arrival, posted).await;
+    }
+    match login::log_in(app, name, password, visit.client, visit.now).await {
+        Ok(entry) => enter(&visit, entry, posted.text("next")).await,
+        Err(error) => refuse_login(&visit, error, posted),
+    }
+}
+
+pub async fn second_step(visit: Visit, posted: Posted) -> Reply {
+    match super::totp::second_step(&visit.app, posted.text("token"), posted.text("code"), visit.client, visit.now).await
+    {
+        Ok(user) => enter(&visit, Entry::In(Box::new(user)), posted.text("next")).await,
+        Err(error) => visit.refuse(error, posted, entry::second_step),
     }
 }
 
 pub async fn log_out(visit: Visit, _: Posted) -> Reply {
     visit.session.flush().await?;
+    visit.take("arrival");
     visit.done("/login", "You are logged out.")
 }
 
@@ -121,8 +173,9 @@ pub async fn choose(visit: Visit, posted: Posted) -> Reply {
         .await
     {
         Ok(user) => {
-            sessions::begin(&visit.session, &user, visit.now).await?;
-            visit.done("/", "Your password is set.")
+            let entry = login::admit(&visit.app, user, "reset link", visit.client, visit.now).await?;
+            visit.keep("flash", "Your password is set.");
+            enter(&visit, entry, "/").await
         }
         Err(error) => {
             visit.refuse(error, posted, |form| password::choose(form, username, visit.app.config.passwords.unmet()))

@@ -1,24 +1,39 @@
 //! People: who they are, how they get in, and what an admin decides about them.
 
+pub mod address;
 pub mod admin;
 pub mod admin_pages;
 pub mod change;
+pub mod class_list;
 pub mod entry_pages;
 pub mod links;
 pub mod login;
+pub mod outside;
 pub mod own_pages;
 pub mod password;
 pub mod register;
+pub mod security_pages;
 pub mod sessions;
 pub mod setup;
+pub mod ssh_keys;
+pub mod standing;
 pub mod store;
 pub mod tokens;
+pub mod totp;
+pub mod unix;
+
+use std::net::IpAddr;
 
 use chrono_tz::Tz;
 use frontend::data::{Account, Status};
 use scheduler_bridge::host::Owner;
+use serde_json::Value;
 
+use crate::audit::By;
+use crate::config::Config;
+use crate::db::Connection;
 use crate::error::{Error, Result};
+use crate::mail::{Letter, Post};
 
 scheduler_bridge::whole_number!(UserId);
 
@@ -44,14 +59,19 @@ impl User {
     }
 
     /// Only someone who is approved, and has a password of their own, can act.
-    pub fn actor(&self) -> Result<Actor> {
+    pub fn actor(&self, config: &Config, client: Option<IpAddr>) -> Result<Actor> {
         let Account { username, admin, .. } = &self.approved()?.account;
         if self.password_temporary {
             return Err(Error::Forbidden(
                 "This account must first log in with a browser, and choose its own password.",
             ));
         }
-        Ok(Actor { id: self.id(), username: username.clone(), admin: *admin })
+        Ok(Actor { id: self.id(), username: username.clone(), admin: *admin && !self.owes_totp(config), client })
+    }
+
+    /// An admin who must set up two-step login before they have an admin's rights.
+    pub fn owes_totp(&self, config: &Config) -> bool {
+        self.account.admin && config.require_totp_for_admins && !self.account.has_totp
     }
 
     /// What a guesser would try first.
@@ -72,12 +92,18 @@ pub struct Actor {
     pub id: UserId,
     pub username: String,
     admin: bool,
+    client: Option<IpAddr>,
 }
 
 impl Actor {
     /// Whoever runs `gpuport admin`: they can open the data folder, so nothing could be kept from them.
     pub fn operator() -> Self {
-        Self { id: UserId(0), username: "the operator".into(), admin: true }
+        Self { id: UserId(0), username: "the operator".into(), admin: true, client: None }
+    }
+
+    /// For the audit log.
+    pub fn at(&self, now: i64) -> By {
+        By::new(&self.username, self.client, now)
     }
 
     pub fn is_admin(&self) -> bool {
@@ -86,5 +112,34 @@ impl Actor {
 
     pub fn require_admin(&self) -> Result {
         if self.admin { Ok(()) } else { Err(Error::Forbidden("Only an admin can do this.")) }
+    }
+}
+
+/// A change to how an account is secured.
+pub struct SecurityEvent<'a> {
+    pub event: &'static str,
+    /// The subject of the mail.
+    pub what: &'a str,
+    pub detail: &'a str,
+}
+
+impl SecurityEvent<'_> {
+    /// Logs it, and tells the account's owner.
+    pub async fn record(self, db: &mut Connection, post: &Post, by: &By, user: UserId) -> Result {
+        let Self { event, what, detail } = self;
+        let username = &store::by_id(db, user).await?.account.username;
+        by.did(db, event, username, if detail.is_empty() { Value::Null } else { detail.into() }).await?;
+        post.send(db, &[user], Letter::Security { username, what, detail }, by.at).await
+    }
+}
+
+/// An actor who logged in a short while ago. Whatever adds or removes a way into an account demands one.
+#[derive(Clone, Copy)]
+pub struct Recent<'a>(&'a Actor);
+
+impl<'a> Recent<'a> {
+    pub fn new(actor: &'a Actor, login: &sessions::Login, now: i64) -> Result<Self> {
+        let stale = Error::Forbidden("For this you must have logged in within the last 15 minutes. Log in again.");
+        if login.is_recent(now) { Ok(Self(actor)) } else { Err(stale) }
     }
 }

@@ -1,116 +1,184 @@
-//! A visitor asks for an account, and confirms their address.
+//! A visitor asks for an account.
 //!
 //! A taken address is treated like any other, down to the row that is stored. Only its owner learns of it, by mail.
 
 use std::net::IpAddr;
 
-use frontend::data::Status;
+use frontend::data::{Role, Status, Wish};
+use scheduler_bridge::problem::listed;
+use serde::Deserialize;
+use serde_json::json;
 
-use super::links::{self, Purpose};
+use super::outside::{self, Arrival};
 use super::store::{self, NewUser, Profile};
-use super::{User, UserId};
+use super::{User, UserId, address};
 use crate::app::App;
-use crate::clock::{DAY, HOUR};
+use crate::audit::By;
+use crate::clock::HOUR;
 use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::Check;
-use crate::mail::Letter;
+use crate::mail::Post;
+use crate::projects::invitations;
+use crate::requests::store::{Filing, file};
 use crate::throttle::{Limit, client};
-
-pub const CONFIRM_WITHIN: i64 = 2 * DAY;
 
 /// Roomy enough for a class behind one address.
 const BY_CLIENT: Limit = Limit { name: "registrations by client", attempts: 200, seconds: HOUR };
-/// Registrations and reset requests together, so that the portal cannot be used to flood a mailbox.
-pub(super) const BY_ADDRESS: Limit = Limit { name: "mails by address", attempts: 5, seconds: HOUR };
 
-pub async fn register(app: &App, profile: &Profile, password: &str, from: IpAddr, now: i64) -> Result {
+/// Who may register without an invitation.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Registration {
+    domains: Vec<String>,
+    pub invitation_only: bool,
+}
+
+impl Registration {
+    /// In words, if there is such a rule.
+    pub fn domain_rule(&self) -> Option<String> {
+        (!self.domains.is_empty()).then(|| format!("Use an address at {}.", listed(&self.domains, "or")))
+    }
+
+    fn check(&self, check: &mut Check, email: &str) {
+        let domain = format!(".{}", email.rsplit('@').next().unwrap_or_default().to_lowercase());
+        let within =
+            |allowed: &String| domain.ends_with(&format!(".{}", allowed.trim_start_matches(['@', '.']).to_lowercase()));
+        if self.invitation_only {
+            check.fail("", "This portal takes new users by invitation only. Ask the lead of your project for one.");
+        } else if let Some(rule) = self.domain_rule().filter(|_| !self.domains.iter().any(within)) {
+            check.fail("email", format!("{rule} With any other you need an invitation."));
+        }
+    }
+}
+
+/// How the new account will log in.
+pub enum Credential<'a> {
+    Password {
+        password: &'a str,
+        invitation: &'a str,
+    },
+    /// The token of an identity that has arrived.
+    Outside(&'a str),
+}
+
+pub async fn register(
+    app: &App,
+    profile: &Profile,
+    credential: Credential<'_>,
+    from: IpAddr,
+    now: i64,
+) -> Result<User> {
     app.throttle.count(&[app.throttle.counter(BY_CLIENT, client(from))], now)?;
     let mut check = Check::default();
-    let profile = &profile.checked(&mut check);
+    let mut profile = profile.checked(&mut check);
     check.filled("affiliation", &profile.affiliation);
-    check.filled("purpose", &profile.purpose);
-    let password_hash = &app.passwords.accept(check, password, profile.known_words()).await?;
-
-    let mut tx = app.db.write().await?;
-    let status = if app.post.on { Status::Unconfirmed } else { Status::Pending };
-    let id = store::insert(
-        &mut tx,
-        NewUser { profile, status, admin: false, password_hash, password_temporary: false },
-        now,
-    )
-    .await?;
-    ask_confirmation(app, &mut tx, (id, &profile.username), &profile.email, now).await?;
-    tx.commit().await
-}
-
-async fn ask_confirmation(
-    app: &App,
-    db: &mut Connection,
-    (id, username): (UserId, &str),
-    email: &str,
-    now: i64,
-) -> Result {
-    app.throttle.count(&[app.throttle.counter(BY_ADDRESS, email.to_lowercase())], now)?;
-    let token = &links::issue(db, Purpose::Confirm, Some(id), now, CONFIRM_WITHIN).await?;
-    let owner = store::owner_of_email(db, email).await?;
-    let letter = match &owner {
-        Some(owner) => Letter::AlreadyRegistered { username: &owner.account.username },
-        None => Letter::Confirm { username, token },
+    let mut db = app.db.read().await?;
+    let (arrival, invitation) = match credential {
+        Credential::Password { invitation: "", .. } => (None, None),
+        Credential::Password { invitation, .. } => (None, Some(invitations::open(&mut db, invitation, now).await?)),
+        Credential::Outside(token) => {
+            let arrival = Arrival::open(&mut db, token, now).await?;
+            let proved = arrival.proves(&profile.email);
+            (Some(arrival), invitations::latest_for(&mut db, &profile.email, now).await?.filter(|_| proved))
+        }
     };
-    app.post.queue(db, email, letter, now).await
+    drop(db);
+    let trusted = arrival.as_ref().is_some_and(|arrival| arrival.approved);
+    match &invitation {
+        Some(invitation) => profile.email = invitation.email.clone(),
+        None if trusted => {}
+        None => {
+            check.filled("purpose", &profile.purpose);
+            app.config.registration.check(&mut check, &profile.email);
+        }
+    }
+    let (profile, password_hash) = match credential {
+        Credential::Password { password, .. } => {
+            (&profile, app.passwords.accept(check, password, profile.known_words()).await?)
+        }
+        Credential::Outside(_) => (&profile, check.finish().map(|()| String::new())?),
+    };
+    let unix_account = match &arrival {
+        Some(arrival) => outside::unix_account(app, arrival).await?,
+        None => None,
+    };
+    let proved = arrival.as_ref().is_some_and(|arrival| arrival.proves(&profile.email))
+        || invitation.as_ref().is_some_and(|invitation| invitation.mailed);
+    let admitted = trusted || invitation.as_ref().is_some_and(|invitation| invitation.by_admin);
+
+    let (mut tx, by) = (app.db.write().await?, By::new(&profile.username, Some(from), now));
+    if proved && let Some(owner) = store::owner_of_email(&mut tx, &profile.email).await? {
+        let owner = owner.account.username;
+        return Err(Error::invalid(
+            "email",
+            format!("This address belongs to the account {owner}. Log in to that one."),
+        ));
+    }
+    let status = if admitted { Status::Active } else { Status::Unconfirmed };
+    let id = store::insert(&mut tx, NewUser { status, password_hash: &password_hash, ..NewUser::plain(profile) }, now)
+        .await?;
+    let update = sqlx::query(
+        "UPDATE users SET email_confirmed = ?1, unix_account = iif(EXISTS (SELECT 1 FROM users WHERE unix_account = ?2), NULL, ?2)
+         WHERE id = ?3 RETURNING unix_account",
+    );
+    let linked: Option<String> =
+        sqlx::Row::try_get(&update.bind(proved).bind(unix_account).bind(id.0).fetch_one(&mut *tx).await?, 0)?;
+    let invited_by = invitation.as_ref().map(|invitation| &invitation.by);
+    let details =
+        json!({ "email": profile.email, "admitted": admitted, "invited_by": invited_by, "unix_account": linked });
+    by.did(&mut tx, "account.registered", &profile.username, details).await?;
+    if let Credential::Outside(token) = credential {
+        outside::attach(&mut tx, token, id, &by).await?;
+    }
+    if !proved {
+        address::count_mail(app, &profile.email, now)?;
+        address::ask_proof(&app.post, &mut tx, (id, &profile.username), &profile.email, now).await?;
+    }
+    match invitation {
+        Some(invitation) if admitted => invitations::take_up(&mut tx, &app.post, invitation.id, id, &by).await?,
+        _ if !admitted && (proved || !app.post.on) => await_decision(&mut tx, &app.post, id, &by).await?,
+        _ => {}
+    }
+    let user = store::by_id(&mut tx, id).await?;
+    tx.commit().await.map(|()| user)
 }
 
-/// For a mail that was lost, or an address that was mistyped. Earlier links stop working.
+/// Puts a registration in the admins' inbox, with the project that it was invited to.
+pub async fn await_decision(db: &mut Connection, post: &Post, user: UserId, by: &By) -> Result {
+    let update = sqlx::query_as("UPDATE users SET status = 'pending' WHERE id = ? RETURNING email, purpose");
+    let (email, purpose): (String, String) = update.bind(user.0).fetch_one(&mut *db).await?;
+    let (project, role) =
+        invitations::latest_for(db, &email, by.at).await?.map(|each| (each.project, each.role)).unzip();
+    let wish = Wish::Account { project, role: role.unwrap_or(Role::Member) };
+    file(db, post, Filing::own(user, wish, &purpose), by).await.map(drop)
+}
+
+/// For a mail that was lost, or an address that was mistyped.
 pub async fn send_again(app: &App, user: &User, email: &str, from: IpAddr, now: i64) -> Result {
     app.throttle.count(&[app.throttle.counter(BY_CLIENT, client(from))], now)?;
     let mut check = Check::default();
     let email = check.email("email", email);
+    if email != user.account.email {
+        app.config.registration.check(&mut check, &email);
+    }
     let mut tx = app.db.write().await?;
     let update = sqlx::query("UPDATE users SET email = ?, created_at = ? WHERE id = ? AND status = 'unconfirmed'");
     if update.bind(&email).bind(now).bind(user.id().0).execute(&mut *tx).await?.rows_affected() == 0 {
         check.fail("", "Your address needs no confirming.");
     }
     check.finish()?;
-    links::revoke(&mut tx, Purpose::Confirm, user.id()).await?;
-    ask_confirmation(app, &mut tx, (user.id(), &user.account.username), &email, now).await?;
+    address::count_mail(app, &email, now)?;
+    address::ask_proof(&app.post, &mut tx, (user.id(), &user.account.username), &email, now).await?;
     tx.commit().await
 }
 
 /// If mail has been turned off, those who were still to confirm go to the admins like any new registration.
-pub async fn skip_confirmations(app: &App) -> Result {
+pub async fn skip_confirmations(app: &App, now: i64) -> Result {
     let mut tx = app.db.write().await?;
-    let update = sqlx::query("UPDATE users SET status = 'pending' WHERE status = 'unconfirmed' AND NOT ?");
-    update.bind(app.post.on).execute(&mut *tx).await?;
-    tx.commit().await
-}
-
-/// Whom a confirmation link is for.
-pub async fn to_confirm(app: &App, token: &str, now: i64) -> Result<User> {
-    let mut db = app.db.read().await?;
-    let id = links::holder(&mut db, Purpose::Confirm, token, now).await?;
-    store::by_id(&mut db, id).await
-}
-
-pub async fn confirm(app: &App, token: &str, now: i64) -> Result {
-    let mut tx = app.db.write().await?;
-    let id = links::spend(&mut tx, Purpose::Confirm, token, now).await?;
-    let account = store::by_id(&mut tx, id).await?.account;
-    // Whoever holds the link reads that mailbox, so they may know.
-    if let Some(owner) = store::owner_of_email(&mut tx, &account.email).await? {
-        let username = owner.account.username;
-        return Err(Error::invalid(
-            "",
-            format!("This address already belongs to the account {username}. Log in as that."),
-        ));
-    }
-    let sql = "UPDATE users SET status = 'pending', email_confirmed = 1 WHERE id = ? AND status = 'unconfirmed'";
-    sqlx::query(sql).bind(id.0).execute(&mut *tx).await?;
-    let admins: Vec<String> = sqlx::query_scalar("SELECT email FROM users WHERE admin").fetch_all(&mut *tx).await?;
-    for admin in admins {
-        let letter =
-            Letter::NewRequest { username: &account.username, name: &account.name, affiliation: &account.affiliation };
-        app.post.queue(&mut tx, &admin, letter, now).await?;
+    let query = sqlx::query_scalar("SELECT id FROM users WHERE status = 'unconfirmed' AND NOT ?").bind(app.post.on);
+    for user in query.fetch_all(&mut *tx).await? {
+        await_decision(&mut tx, &app.post, UserId(user), &By::portal(now)).await?;
     }
     tx.commit().await
 }

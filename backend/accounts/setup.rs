@@ -1,17 +1,21 @@
 //! The first admin. There is no default password: whoever can read the server's output gets a link.
 
+use std::net::IpAddr;
+
 use frontend::data::{Role, Status};
 use scheduler_bridge::units::GpuSeconds;
+use serde_json::json;
 
 use super::links::{self, Purpose};
 use super::store::{self, NewUser, Profile};
-use super::{User, UserId};
+use super::{User, UserId, address};
 use crate::app::App;
+use crate::audit::By;
 use crate::clock::{self, DAY};
 use crate::db::Connection;
 use crate::error::Result;
 use crate::input::Check;
-use crate::projects::{allocations, manage};
+use crate::projects::{allocations, manage, members};
 
 const STARTER_HOURS: GpuSeconds = GpuSeconds::from_hours(1000);
 
@@ -26,15 +30,22 @@ pub async fn offer(app: &App, now: i64) -> Result<Option<String>> {
         return Ok(None);
     }
     links::revoke(&mut tx, Purpose::Setup, UserId(0)).await?;
-    let token = links::issue(&mut tx, Purpose::Setup, None, now, DAY).await?;
+    let token = links::issue(&mut tx, Purpose::Setup, None, None, now, DAY).await?;
     tx.commit().await.map(|()| Some(format!("{}/setup?token={token}", app.base_url)))
 }
 
 pub async fn check_link(app: &App, token: &str, now: i64) -> Result {
-    links::holder(&mut *app.db.read().await?, Purpose::Setup, token, now).await.map(drop)
+    links::open(&mut *app.db.read().await?, Purpose::Setup, token, now).await.map(drop)
 }
 
-pub async fn create_first_admin(app: &App, token: &str, profile: &Profile, password: &str, now: i64) -> Result<User> {
+pub async fn create_first_admin(
+    app: &App,
+    token: &str,
+    profile: &Profile,
+    password: &str,
+    from: IpAddr,
+    now: i64,
+) -> Result<User> {
     check_link(app, token, now).await?;
     let mut check = Check::default();
     let profile = &profile.checked(&mut check);
@@ -47,8 +58,11 @@ pub async fn create_first_admin(app: &App, token: &str, profile: &Profile, passw
     let project = manage::insert(&mut tx, "starter", "Starter project", now).await?;
     let zone = app.machine.site.zone();
     let end = clock::end_of(clock::day_of(now, zone) + chrono::Months::new(12), zone);
-    allocations::insert(&mut tx, project, now..end, STARTER_HOURS, id, now).await?;
-    manage::join(&mut tx, project, id, Role::Lead).await?;
+    let by = By::new(&profile.username, Some(from), now);
+    by.did(&mut tx, "account.created", &profile.username, json!({ "email": profile.email, "admin": true })).await?;
+    allocations::insert(&mut tx, project, now..end, STARTER_HOURS, &by).await?;
+    members::join(&mut tx, project, id, Role::Lead).await?;
+    address::ask_proof(&app.post, &mut tx, (id, &profile.username), &profile.email, now).await?;
     let user = store::by_id(&mut tx, id).await?;
     tx.commit().await.map(|()| user)
 }

@@ -25,8 +25,10 @@ impl FromRow<'_, SqliteRow> for User {
             admin: row.try_get("admin")?,
             unix_account: row.try_get("unix_account")?,
             created_at: row.time("created_at")?,
-            rejection: row.try_get("rejection")?,
-            reset_asked_at: row.time_if_any("reset_asked_at")?,
+            status_reason: row.try_get("status_reason")?,
+            expires_at: row.time_if_any("expires_at")?,
+            has_password: !row.try_get::<&str, _>("password_hash")?.is_empty(),
+            has_totp: row.try_get::<Option<&[u8]>, _>("totp_secret")?.is_some(),
         };
         Ok(Self {
             account,
@@ -47,10 +49,20 @@ pub async fn by_username(db: &mut Connection, username: &str) -> Result<Option<U
     Ok(sqlx::query_as("SELECT * FROM users WHERE username = ?").bind(short_name(username)).fetch_optional(db).await?)
 }
 
+/// The account that a URL names.
+pub async fn existing(db: &mut Connection, username: &str) -> Result<User> {
+    by_username(db, username).await?.ok_or(Error::NotFound("user"))
+}
+
+pub async fn admins(db: &mut Connection) -> Result<Vec<UserId>> {
+    let ids = sqlx::query_scalar("SELECT id FROM users WHERE admin AND status = 'active'").fetch_all(db).await?;
+    Ok(ids.into_iter().map(UserId).collect())
+}
+
 /// The approved account of that name, or a problem for `field`.
 pub async fn active(db: &mut Connection, field: &str, username: &str) -> Result<User> {
     let user = by_username(db, username).await?.filter(|user| user.account.status == Status::Active);
-    user.ok_or_else(|| Error::invalid(field, format!("No approved account has the user name “{}”.", username.trim())))
+    user.ok_or_else(|| Error::invalid(field, format!("No active account has the user name “{}”.", username.trim())))
 }
 
 pub async fn owner_of_email(db: &mut Connection, email: &str) -> Result<Option<User>> {
@@ -74,13 +86,19 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn checked(&self, check: &mut Check) -> Self {
+    /// The name and the affiliation.
+    pub fn described(&self, check: &mut Check) -> (String, String) {
         let name = check.filled("name", &self.name);
+        (check.line("name", name, 100), check.line("affiliation", &self.affiliation, 200))
+    }
+
+    pub fn checked(&self, check: &mut Check) -> Self {
+        let (name, affiliation) = self.described(check);
         Self {
-            name: check.line("name", name, 100),
+            name,
             username: check.short_name("username", &self.username),
             email: check.email("email", &self.email),
-            affiliation: check.line("affiliation", &self.affiliation, 200),
+            affiliation,
             purpose: check.prose("purpose", &self.purpose, 2000),
             timezone: self.timezone.clone(),
         }
@@ -100,6 +118,13 @@ pub struct NewUser<'a> {
     pub password_temporary: bool,
 }
 
+impl<'a> NewUser<'a> {
+    /// An active user who has no password yet.
+    pub fn plain(profile: &'a Profile) -> Self {
+        Self { profile, status: Status::Active, admin: false, password_hash: "", password_temporary: false }
+    }
+}
+
 /// A rejected account gives up its name to whoever asks for it, and so does one whose confirmation link has expired.
 pub async fn insert(db: &mut Connection, new: NewUser<'_>, now: i64) -> Result<UserId> {
     let Profile { name, username, email, affiliation, purpose, timezone } = new.profile;
@@ -108,7 +133,7 @@ pub async fn insert(db: &mut Connection, new: NewUser<'_>, now: i64) -> Result<U
          WHERE username = ? AND (status = 'rejected' OR (status = 'unconfirmed' AND created_at < ?))",
     )
     .bind(username)
-    .bind(now - super::register::CONFIRM_WITHIN)
+    .bind(now - super::address::CONFIRM_WITHIN)
     .execute(&mut *db)
     .await?;
     let mut check = Check::default();

@@ -4,16 +4,17 @@ use frontend::data::ApiToken;
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
-use super::{Actor, User, UserId};
+use super::{Actor, SecurityEvent, User, UserId};
 use crate::db::{Columns, Db};
 use crate::error::{Error, Result};
 use crate::input::Check;
+use crate::mail::Post;
 use crate::secret;
 
 const MAX_PER_USER: i64 = 100;
 
 /// Returns the token, which cannot be seen again.
-pub async fn create(db: &Db, actor: &Actor, user: UserId, label: &str, now: i64) -> Result<String> {
+pub async fn create(db: &Db, post: &Post, actor: &Actor, user: UserId, label: &str, now: i64) -> Result<String> {
     if user != actor.id {
         actor.require_admin()?;
     }
@@ -29,11 +30,14 @@ pub async fn create(db: &Db, actor: &Actor, user: UserId, label: &str, now: i64)
     let token = format!("gpuport_{}", secret::random(24)?);
     sqlx::query("INSERT INTO api_tokens (user_id, label, token_hash, created_at) VALUES (?, ?, ?, ?)")
         .bind(user.0)
-        .bind(label)
+        .bind(&label)
         .bind(secret::hash(&token))
         .bind(now)
         .execute(&mut *tx)
         .await?;
+    let detail = &format!("Its name is “{label}”.");
+    let event = SecurityEvent { event: "token.made", what: "An API token was made", detail };
+    event.record(&mut tx, post, &actor.at(now), user).await?;
     tx.commit().await.map(|()| token)
 }
 
@@ -46,17 +50,16 @@ pub async fn list(db: &Db, actor: &Actor) -> Result<Vec<ApiToken>> {
     Ok(query.try_map(token).fetch_all(&mut *db.read().await?).await?)
 }
 
-pub async fn revoke(db: &Db, actor: &Actor, id: i64) -> Result {
+pub async fn revoke(db: &Db, actor: &Actor, id: i64, now: i64) -> Result {
     let mut tx = db.write().await?;
-    let delete = sqlx::query("DELETE FROM api_tokens WHERE id = ? AND user_id = ?").bind(id).bind(actor.id.0);
-    if delete.execute(&mut *tx).await?.rows_affected() == 0 {
-        return Err(Error::NotFound("token"));
-    }
+    let delete = sqlx::query_scalar("DELETE FROM api_tokens WHERE id = ? AND user_id = ? RETURNING label");
+    let label: String =
+        delete.bind(id).bind(actor.id.0).fetch_optional(&mut *tx).await?.ok_or(Error::NotFound("token"))?;
+    actor.at(now).did(&mut tx, "token.revoked", &actor.username, label.into()).await?;
     tx.commit().await
 }
 
-pub async fn authenticate(db: &Db, token: &str) -> Result<Actor> {
+pub async fn authenticate(db: &Db, token: &str) -> Result<User> {
     let query = sqlx::query_as("SELECT users.* FROM api_tokens JOIN users ON users.id = user_id WHERE token_hash = ?");
-    let user: Option<User> = query.bind(secret::hash(token)).fetch_optional(&mut *db.read().await?).await?;
-    user.ok_or(Error::Unauthenticated)?.actor()
+    query.bind(secret::hash(token)).fetch_optional(&mut *db.read().await?).await?.ok_or(Error::Unauthenticated)
 }

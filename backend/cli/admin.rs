@@ -13,15 +13,18 @@ use sqlx::Connection;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 
-use crate::accounts::{self, Actor, store, tokens};
+use crate::accounts::{self, Actor, ssh_keys, standing, store, tokens};
 use crate::app::App;
 use crate::clock;
 use crate::db::{Db, settings};
 use crate::error::{Error, Result};
+use crate::exceptions::nftables;
+use crate::mail::Post;
 use crate::projects::ledger;
 use crate::usage::totals;
 
-pub const BASE_URL_SETTING: &str = "base_url";
+/// How the portal last wrote its mail and its links, for commands to do likewise while it is down.
+pub const POST_SETTING: &str = "post";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,6 +41,17 @@ enum Command {
     Token { user: String },
     /// Print a link with which a user chooses a new password
     ResetLink { user: String },
+    /// Let a locked-out admin back in: reactivate them, turn two-step login off, and print a reset link
+    Recover {
+        user: String,
+        /// Also if the user is no admin yet
+        #[arg(long)]
+        make_admin: bool,
+    },
+    /// Print a new token with which sshd's AuthorizedKeysCommand fetches keys; the earlier one stops working
+    SshToken,
+    /// Print the network exceptions in force as an nftables file
+    Nftables,
     /// Check balances, attempts and totals against the ledger
     Verify,
 }
@@ -46,16 +60,17 @@ enum Command {
 type Answer = std::result::Result<String, String>;
 
 async fn perform(db: &Db, command: Command, now: i64) -> Result<String> {
-    let operator = Actor::operator();
+    let (operator, post) = (Actor::operator(), settings::get(&mut *db.read().await?, POST_SETTING).await?);
+    let post = &post.map_or_else(|| Ok(Post::default()), |post| serde_json::from_str(&post))?;
     match command {
         Command::Token { user } => {
             let user = store::active(&mut *db.read().await?, "", &user).await?;
-            tokens::create(db, &operator, user.id(), "Made with gpuport admin", now).await
+            tokens::create(db, post, &operator, user.id(), "Made with gpuport admin", now).await
         }
-        Command::ResetLink { user } => {
-            let base_url = settings::get(&mut *db.read().await?, BASE_URL_SETTING).await?.unwrap_or_default();
-            Ok(base_url + &accounts::admin::reset_link(db, &operator, &user, now).await?)
-        }
+        Command::ResetLink { user } => accounts::admin::reset_link(db, post, &operator, &user, now).await,
+        Command::Recover { user, make_admin } => standing::recover(db, post, &operator, &user, make_admin, now).await,
+        Command::SshToken => ssh_keys::new_token(db, &operator, now).await,
+        Command::Nftables => nftables::file(db, &operator, now).await,
         Command::Verify => {
             let mut reader = db.read().await?;
             let mut snapshot = reader.begin().await?;

@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::db::{Db, settings};
 use crate::mail::{Post, Sender};
 use crate::throttle::Throttle;
-use crate::{clock, demo, jobs, usage, web};
+use crate::{chores, clock, demo, jobs, usage, web};
 
 /// How long requests in flight get to finish after a signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -71,7 +71,7 @@ pub fn run(options: Options, demo: Option<demo::Size>) -> Result<()> {
     outcome
 }
 
-async fn open_database(Prepared { data_dir, base_url, machine, demo, .. }: &Prepared) -> Result<Db> {
+async fn open_database(Prepared { data_dir, machine, demo, .. }: &Prepared, post: &Post) -> Result<Db> {
     let db = Db::open(&DataDir::state_in(data_dir.path())).await?;
     let mut tx = db.write().await?;
     let command = if demo.is_some() { "demo" } else { "serve" };
@@ -82,21 +82,22 @@ async fn open_database(Prepared { data_dir, base_url, machine, demo, .. }: &Prep
         data_dir.path().display()
     );
     settings::set(&mut tx, "made_by", command).await?;
-    settings::set(&mut tx, admin::BASE_URL_SETTING, base_url).await?;
+    settings::set(&mut tx, admin::POST_SETTING, &serde_json::to_string(post)?).await?;
     tx.commit().await?;
     usage::totals::align(&db, machine.site.zone()).await?;
     Ok(db)
 }
 
 async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
-    let db = open_database(&prepared).await?;
+    let sender = Sender::new(&prepared.config.mail, &prepared.base_url)?.filter(|_| prepared.demo.is_none());
+    let site_name = prepared.machine.site.name.clone().unwrap_or_else(|| "gpuport".into());
+    let post = Post { on: sender.is_some(), site_name, base_url: prepared.base_url.clone() };
+    let db = open_database(&prepared, &post).await?;
     let Prepared { data_dir, config, base_url, machine, host, demo } = prepared;
-    let sender = Sender::new(&config.mail, &base_url)?.filter(|_| demo.is_none());
-    let site_name = machine.site.name.clone().unwrap_or_else(|| "gpuport".into());
     let (scheduler, events) = Embedded::start(machine.clone(), host.clone(), data_dir.path(), clock::now).await?;
     let app = Arc::new(Services {
         db,
-        post: Post { on: sender.is_some(), site_name, base_url: base_url.clone() },
+        post,
         passwords: Passwords::start(config.passwords),
         throttle: Throttle::default(),
         scheduler: Box::new(scheduler),
@@ -107,7 +108,9 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         machine,
         host,
     });
-    register::skip_confirmations(&app).await?;
+    register::skip_confirmations(&app, clock::now()).await?;
+    // What ran out while the portal was down must be over before anyone is served, or any job started.
+    chores::end_what_is_over(&app, clock::now()).await?;
     let greeting = match demo {
         Some(size) => demo::prepare(&app, size, clock::now()).await?,
         None => setup::offer(&app, clock::now()).await?.map_or_else(String::new, |link| {
@@ -115,6 +118,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         }),
     };
     tokio::spawn(jobs::engine::run(app.clone(), events));
+    tokio::spawn(chores::run(app.clone()));
     tokio::spawn(admin::listen(app.clone(), admin::bind(data_dir.path())?));
     sender.map(|sender| tokio::spawn(sender.run(app.clone())));
     demo.map(|_| tokio::spawn(demo::keep_busy(app.clone())));

@@ -51,7 +51,7 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
          ORDER BY random() LIMIT 1",
     );
     let user: User = user.bind(username).fetch_one(&mut *app.db.read().await?).await?;
-    let (actor, now) = (user.actor()?, clock::now());
+    let (actor, now) = (user.actor(&app.config, None)?, clock::now());
     let Some(project) = crate::projects::query::own(app, &actor, now).await?.into_iter().next() else {
         return Ok(false);
     };
@@ -97,7 +97,7 @@ pub async fn wind_down(app: &App) -> Result {
         && !jobs.is_empty()
     {
         for job in jobs.iter().filter(|job| !job.cancel_requested) {
-            cancel::cancel(app, &Actor::operator(), job.id, false).await?;
+            cancel::cancel(app, &Actor::operator(), job.id, false, clock::now()).await?;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -10,6 +10,7 @@ use scheduler_bridge::units::{GpuSeconds, Minutes};
 
 use super::people::Person;
 use crate::app::App;
+use crate::audit::By;
 use crate::clock::{self, DAY};
 use crate::db::Connection;
 use crate::error::Result;
@@ -136,7 +137,7 @@ async fn allocate(
             let amount = GpuSeconds::from_hours((hours as i64 / 500 + 1) * 500);
             granted.insert(
                 *project,
-                allocations::insert(db, *project, span.clone(), amount, people[0].user, span.start).await?,
+                allocations::insert(db, *project, span.clone(), amount, &By::new("admin", None, span.start)).await?,
             );
         }
     }
@@ -195,7 +196,7 @@ pub async fn invent(
             _ => vec![Event::Started { job, at: started_at, placement }, Event::Ended { job, outcome }],
         };
         for event in &events {
-            record::apply(db, event, &app.post, site.zone(), started_at).await?;
+            record::apply(db, event, site.zone(), started_at).await?;
         }
     }
     Ok(())

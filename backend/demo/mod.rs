@@ -4,6 +4,7 @@
 mod activity;
 mod history;
 mod people;
+mod requests;
 
 pub use activity::{keep_busy, wind_down};
 
@@ -24,7 +25,7 @@ pub struct Size {
     users: u32,
 }
 
-/// Fills the database if it is empty, all at once or not at all. Returns the named accounts with their passwords,
+/// Fills the database if it is empty. Returns the named accounts with their passwords,
 /// which are new at each start because only their hashes are kept.
 pub async fn prepare(app: &App, size: Size, now: i64) -> Result<String> {
     let mut passwords = Vec::new();
@@ -33,7 +34,8 @@ pub async fn prepare(app: &App, size: Size, now: i64) -> Result<String> {
         passwords.push((username, app.passwords.hash(&password).await?, password));
     }
     let mut tx = app.db.write().await?;
-    if !setup::is_done(&mut tx).await? {
+    let empty = !setup::is_done(&mut tx).await?;
+    if empty {
         let mut random = fastrand::Rng::new();
         let people = people::invent(&mut tx, size.users, now).await?;
         history::invent(app, &mut tx, &people, size.jobs, &mut random, now).await?;
@@ -44,5 +46,9 @@ pub async fn prepare(app: &App, size: Size, now: i64) -> Result<String> {
         update.bind(hash).bind(username).execute(&mut *tx).await?;
         greeting += &format!("{username}: {password}\n");
     }
-    tx.commit().await.map(|()| greeting)
+    tx.commit().await?;
+    if empty {
+        requests::invent(app, now).await?;
+    }
+    Ok(greeting)
 }

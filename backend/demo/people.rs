@@ -2,12 +2,14 @@
 
 use frontend::data::{Role, Status};
 
-use crate::accounts::UserId;
 use crate::accounts::store::{self, NewUser, Profile};
+use crate::accounts::{UserId, register};
+use crate::audit::By;
 use crate::clock::{DAY, HOUR};
 use crate::db::Connection;
 use crate::error::Result;
-use crate::projects::{ProjectId, manage};
+use crate::mail::Post;
+use crate::projects::{ProjectId, manage, members};
 
 /// The accounts that can log in, each with its project's place in `TOPICS`.
 pub const NAMED: [(&str, usize, Role); 4] =
@@ -77,11 +79,13 @@ pub async fn invent(db: &mut Connection, users: u32, now: i64) -> Result<Vec<Per
     for (username, project, role) in named.into_iter().chain(others) {
         let (user, (project, name)) =
             (add_user(db, &username, "", Status::Active, long_ago).await?, &projects[project]);
-        manage::join(db, *project, user, role).await?;
+        members::join(db, *project, user, role).await?;
         people.push(Person { user, project: *project, project_name: name.clone(), job_names: job_names(name) });
     }
     for (number, purpose) in (1..).zip(REQUESTS) {
-        add_user(db, &format!("applicant{number}"), purpose, Status::Pending, now - (40 - 17 * number) * HOUR).await?;
+        let (name, at) = (format!("applicant{number}"), now - (40 - 17 * number) * HOUR);
+        let user = add_user(db, &name, purpose, Status::Unconfirmed, at).await?;
+        register::await_decision(db, &Post::default(), user, &By::new(&name, None, at)).await?;
     }
     Ok(people)
 }

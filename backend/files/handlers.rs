@@ -5,12 +5,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::response::sse::Event;
 use frontend::data::LogPiece;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use scheduler_bridge::host::Listing;
 use scheduler_bridge::site::Kind;
 use scheduler_bridge::units::JobId;
@@ -25,7 +24,7 @@ use crate::accounts::Actor;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::jobs;
-use crate::web::{Caller, Member, Reply, live};
+use crate::web::{self, Caller, Member, Reply, live};
 
 const LOG_POLL: Duration = Duration::from_millis(250);
 
@@ -36,17 +35,9 @@ async fn files(app: &App, actor: &Actor, job: JobId) -> Result<JobFiles> {
 /// Always as an attachment of no type: a user's file must never render on the portal's origin.
 fn attachment(file: std::fs::File, path: &str) -> Reply {
     let (length, name) = (file.metadata()?.len(), path.rsplit('/').next().unwrap_or_default());
-    let plain: String =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' }).collect();
-    let disposition =
-        format!("attachment; filename=\"{plain}\"; filename*=UTF-8''{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-    let headers = [
-        (CONTENT_TYPE, "application/octet-stream".into()),
-        (CONTENT_LENGTH, length.to_string()),
-        (CONTENT_DISPOSITION, disposition),
-    ];
     let content = ReaderStream::with_capacity(tokio::fs::File::from_std(file).take(length), 256 << 10);
-    Ok((headers, Body::from_stream(content)).into_response())
+    let reply = web::attachment(name, "application/octet-stream", Body::from_stream(content))?;
+    Ok(([(CONTENT_LENGTH, length.to_string())], reply).into_response())
 }
 
 pub async fn download(visit: Member, Path((job, path)): Path<(JobId, String)>) -> Reply {

@@ -1,10 +1,12 @@
 //! Judges a job and, in the same transaction, stores it and holds its cost. So no two can spend the same hours.
 
-use frontend::data::Preview;
+use frontend::data::{Allocation, Preview};
 use scheduler_bridge::draft::Draft;
 use scheduler_bridge::rules::{Court, Standing, Verdict};
 use scheduler_bridge::script::Script;
-use scheduler_bridge::units::{GpuSeconds, JobId};
+use scheduler_bridge::units::JobId;
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
 
 use super::store::{self, Origin, Payer};
 use super::{dependencies, runnable};
@@ -12,7 +14,8 @@ use crate::accounts::Actor;
 use crate::app::App;
 use crate::db::Connection;
 use crate::error::{Error, Result};
-use crate::projects::{AllocationId, ProjectId};
+use crate::exceptions::limits;
+use crate::projects::{AllocationId, ProjectId, allocations};
 use crate::secret;
 
 /// The user's standing, and who would pay for a job in each project that has an allocation.
@@ -22,24 +25,32 @@ async fn standing(
     script: &Script,
     now: i64,
 ) -> Result<(Standing, Vec<(String, Payer)>)> {
-    let query = sqlx::query_as(
-        "SELECT p.name, p.id, a.id, a.granted - a.used - a.held FROM members m
-         CROSS JOIN projects p ON p.id = m.project_id
-         LEFT JOIN allocations a ON a.project_id = p.id AND a.starts_at <= ?2 AND a.ends_at > ?2 WHERE m.user_id = ?1",
+    // An account may have been suspended since its request came in.
+    let query = sqlx::query(
+        "SELECT p.name, p.id AS project, a.id AS allocation_id, a.starts_at, a.ends_at, a.granted, a.held, a.used, a.raw,
+            a.gpu_types, a.member_cap, (SELECT taken FROM shares WHERE allocation_id = a.id AND user_id = ?1) AS own
+         FROM users u CROSS JOIN members m ON m.user_id = u.id CROSS JOIN projects p ON p.id = m.project_id
+            LEFT JOIN allocations a ON a.project_id = p.id AND a.starts_at <= ?2 AND a.ends_at > ?2
+         WHERE u.id = ?1 AND u.status = 'active'",
     );
-    let projects: Vec<(String, i64, Option<i64>, Option<i64>)> =
-        query.bind(actor.id.0).bind(now).fetch_all(&mut *db).await?;
+    let project =
+        |row: SqliteRow| Ok((row.try_get("name")?, row.try_get("project")?, allocations::from_row_if_any(&row)?));
+    let projects: Vec<(String, i64, Option<Allocation>)> =
+        query.bind(actor.id.0).bind(now).try_map(project).fetch_all(&mut *db).await?;
     let active = sqlx::query_as("SELECT qos, jobs FROM active_jobs WHERE user_id = ?")
         .bind(actor.id.0)
         .fetch_all(&mut *db)
         .await?;
     let standing = Standing {
         active_jobs: active.into_iter().collect(),
-        projects: Some(projects.iter().map(|(name, .., left)| (name.clone(), left.map(GpuSeconds))).collect()),
+        projects: Some(
+            projects.iter().map(|(name, _, each)| (name.clone(), each.as_ref().map(allocations::funds))).collect(),
+        ),
+        raises: limits::in_force(db, actor.id, now).await?,
         hopeless_dependency: dependencies::hopeless(db, &script.request).await?,
     };
-    let payer = |(name, project, allocation, _): (String, i64, Option<i64>, _)| {
-        Some((name, Payer { user: actor.id, project: ProjectId(project), allocation: AllocationId(allocation?) }))
+    let payer = |(name, project, allocation): (String, i64, Option<Allocation>)| {
+        Some((name, Payer { user: actor.id, project: ProjectId(project), allocation: AllocationId(allocation?.id) }))
     };
     Ok((standing, projects.into_iter().filter_map(payer).collect()))
 }
@@ -72,7 +83,7 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
             .into_iter()
             .flatten()
             .find(|(name, _)| *name == needs.account)
-            .and_then(|(_, left)| left),
+            .and_then(|(_, funds)| Some(funds?.spendable())),
     })
 }
 

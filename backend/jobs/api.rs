@@ -44,7 +44,7 @@ pub async fn one(call: Caller, Path(id): Path<JobId>) -> Result<Json<JobDetail>>
 }
 
 pub async fn cancel(call: Caller, Path(id): Path<JobId>, Query(scope): Query<Scope>) -> Result<Json<Job>> {
-    cancel::cancel(&call.app, &call.actor, id, scope.array).await?;
+    cancel::cancel(&call.app, &call.actor, id, scope.array, call.now).await?;
     query::one(&call.app, &call.actor, id).await.map(Json)
 }
 

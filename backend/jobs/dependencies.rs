@@ -93,7 +93,8 @@ pub async fn review(db: &mut Connection, submission: JobId) -> Result {
     let met = |status: &Status| *status == Status::Met;
     let update = match never(&all, dependency.any) {
         Some(why) => sqlx::query(
-            "UPDATE jobs SET stop = 'cancel', reason = ? WHERE submission_id = ? AND ended_at IS NULL AND stop IS NULL",
+            "UPDATE jobs SET stop = 'dependency', reason = ?
+             WHERE submission_id = ? AND ended_at IS NULL AND stop IS NULL",
         )
         .bind(format!("Cancelled, because its dependency can never be met: {why}.")),
         None if all.iter().all(met) || (dependency.any && all.iter().any(met)) => {

@@ -64,10 +64,14 @@ impl Engine {
         let due = sqlx::query_as(
             "SELECT (SELECT min(ends_at) FROM allocations WHERE ends_at > ?),
                 (SELECT min(not_before) FROM jobs WHERE ended_at IS NULL AND not_before IS NOT NULL),
-                EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL AND stop IS NOT NULL)",
+                EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL AND stop IS NOT NULL),
+                (SELECT json_group_array(json_array(id, time_limit_minutes)) FROM jobs WHERE ended_at IS NULL AND relimited)",
         );
-        let (next_expiry, next_release, stops): (Option<i64>, Option<i64>, bool) =
+        let (next_expiry, next_release, stops, limits): (Option<i64>, Option<i64>, bool, String) =
             due.bind(self.swept_at).fetch_one(&mut *self.app.db.read().await?).await?;
+        for (job, limit) in serde_json::from_str::<Vec<_>>(&limits)? {
+            self.app.scheduler.set_time_limit(job, limit);
+        }
         let expired = next_expiry.is_some_and(|at| at <= now);
         if expired {
             let mut tx = self.app.db.write().await?;
@@ -105,7 +109,7 @@ impl Engine {
         }
         let mut tx = self.app.db.write().await?;
         for event in &self.unrecorded {
-            record::apply(&mut tx, event, &self.app.post, self.app.machine.site.zone(), now).await?;
+            record::apply(&mut tx, event, self.app.machine.site.zone(), now).await?;
         }
         tx.commit().await?;
         for event in self.unrecorded.drain(..) {

@@ -76,7 +76,7 @@ pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
 }
 
 pub async fn cancel(visit: Member, Path(id): Path<JobId>, posted: Posted) -> Reply {
-    cancel::cancel(&visit.app, &visit.actor, id, posted.text("array") == "true").await?;
+    cancel::cancel(&visit.app, &visit.actor, id, posted.text("array") == "true", visit.now).await?;
     visit.go(&format!("/jobs/{id}"))
 }
 

@@ -25,7 +25,7 @@ fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
          j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop IS NOT NULL AS stopping,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
             j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code, a.gpu_seconds,
-                a.charged,
+            a.charged, a.refunded,
             EXISTS (SELECT 1 FROM members WHERE project_id = j.project_id AND user_id = ",
     );
     sql.push_bind(actor.id.0).push(
@@ -79,6 +79,7 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
             held_gpu_seconds: GpuSeconds(row.try_get("held")?),
             gpu_seconds: amount("gpu_seconds")?,
             charged_gpu_seconds: amount("charged")?,
+            refunded_gpu_seconds: amount("refunded")?.unwrap_or_default(),
             open,
         })
     };

@@ -3,23 +3,23 @@
 
 use chrono_tz::Tz;
 use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
-use scheduler_bridge::units::{GpuSeconds, JobId, Price};
+use scheduler_bridge::units::{GpuSeconds, JobId, Minutes, Price};
 use sqlx::{FromRow, Row};
 
 use super::dependencies;
 use super::store::Terms;
 use crate::db::{Columns, Connection, word};
 use crate::error::Result;
-use crate::mail::{Letter, Post};
+use crate::mail;
 use crate::projects::AllocationId;
 use crate::projects::ledger::{self, Entry};
 use crate::usage::totals;
 
-pub async fn apply(db: &mut Connection, event: &Event, post: &Post, zone: Tz, now: i64) -> Result {
+pub async fn apply(db: &mut Connection, event: &Event, zone: Tz, now: i64) -> Result {
     match event {
         Event::Started { job, at, placement } => start(db, *job, *at, placement).await,
         Event::Ended { job, outcome } => end(db, *job, outcome, zone).await,
-        Event::Withdrawn { job } => withdraw(db, *job, post, now).await,
+        Event::Withdrawn { job } => withdraw(db, *job, now).await,
     }
 }
 
@@ -27,8 +27,8 @@ async fn start(db: &mut Connection, job: JobId, at: i64, placement: &Placement) 
     // A job that started before its allocation's expiry reached the scheduler finishes on that allocation.
     let update = sqlx::query(
         "UPDATE jobs SET state = 'RUNNING', stop = nullif(stop, 'expiry'), reason = iif(stop = 'cancel', reason, NULL)
-         WHERE id = ? AND state = 'PENDING' RETURNING (SELECT terms FROM submissions
-             WHERE id = submission_id) AS terms",
+         WHERE id = ? AND state = 'PENDING'
+         RETURNING mail, time_limit_minutes, (SELECT terms FROM submissions WHERE id = submission_id) AS terms",
     );
     let Some(row) = update.bind(job.0).fetch_optional(&mut *db).await? else { return Ok(()) };
     let prices = row.json::<Terms>("terms")?.needs.gpu_types;
@@ -50,6 +50,7 @@ async fn start(db: &mut Connection, job: JobId, at: i64, placement: &Placement) 
     .bind(job.0)
     .execute(&mut *db)
     .await?;
+    mail::jobs::started(db, job, row.try_get("mail")?, Minutes(row.try_get("time_limit_minutes")?), at).await?;
     dependencies::after_change(db, job).await
 }
 
@@ -78,19 +79,10 @@ async fn end(db: &mut Connection, job: JobId, outcome: &Outcome, zone: Tz) -> Re
     }
 }
 
-async fn withdraw(db: &mut Connection, job: JobId, post: &Post, now: i64) -> Result {
-    let query = sqlx::query(
-        "SELECT j.state, j.stop, j.name, u.email, p.name AS project
-         FROM jobs j JOIN users u ON u.id = j.user_id JOIN projects p ON p.id = j.project_id WHERE j.id = ?",
-    );
-    let row = query.bind(job.0).fetch_one(&mut *db).await?;
-    if row.word::<JobState>("state")? != JobState::Pending {
-        return Ok(());
-    }
-    close(db, job, JobState::Cancelled, None, now).await?;
-    if row.try_get::<Option<&str>, _>("stop")? == Some("expiry") {
-        let letter = Letter::JobExpired { job, name: row.try_get("name")?, project: row.try_get("project")? };
-        post.queue(db, row.try_get("email")?, letter, now).await?;
+async fn withdraw(db: &mut Connection, job: JobId, now: i64) -> Result {
+    let waiting = sqlx::query("SELECT 1 FROM jobs WHERE id = ? AND state = 'PENDING'").bind(job.0);
+    if waiting.fetch_optional(&mut *db).await?.is_some() {
+        close(db, job, JobState::Cancelled, None, now).await?;
     }
     Ok(())
 }
@@ -103,8 +95,14 @@ async fn close(
     reason: Option<&str>,
     at: i64,
 ) -> Result<Option<AllocationId>> {
-    let query = sqlx::query_as("SELECT allocation_id, held FROM jobs WHERE id = ? AND ended_at IS NULL").bind(job.0);
-    let Some((allocation, held)) = query.fetch_optional(&mut *db).await? else { return Ok(None) };
+    let query =
+        sqlx::query_as("SELECT allocation_id, held, submission_id, mail FROM jobs WHERE id = ? AND ended_at IS NULL")
+            .bind(job.0);
+    let Some((allocation, held, submission, events)): Option<(i64, i64, i64, String)> =
+        query.fetch_optional(&mut *db).await?
+    else {
+        return Ok(None);
+    };
     // Who asked for a cancel is kept only if that is what ended the job.
     sqlx::query(
         "UPDATE jobs SET state = ?1, reason = iif(?1 = 'CANCELLED', reason, ?2), ended_at = ?3, held = 0 WHERE id = ?4",
@@ -116,6 +114,7 @@ async fn close(
     .execute(&mut *db)
     .await?;
     ledger::append(db, AllocationId(allocation), Entry::Release(job), GpuSeconds(held), at).await?;
+    mail::jobs::ended(db, job, JobId(submission), &events, at).await?;
     dependencies::after_change(db, job).await?;
     Ok(Some(AllocationId(allocation)))
 }

@@ -13,6 +13,7 @@ use super::dependencies;
 use crate::accounts::UserId;
 use crate::db::{Columns, Connection};
 use crate::error::Result;
+use crate::mail;
 use crate::projects::{AllocationId, ProjectId, ledger};
 
 #[derive(Clone, Copy)]
@@ -111,9 +112,10 @@ pub async fn insert(
     sqlx::query(
         "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state,
          gpu_type, gpus, cpus,
-             memory_mb, time_limit_minutes, qos, held, submitted_at, not_before)
-         SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14
-             FROM json_each(?15)",
+             memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail)
+         SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
+             coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2))
+         FROM json_each(?15)",
     )
     .bind(first)
     .bind(payer.user.0)
@@ -134,6 +136,7 @@ pub async fn insert(
         Some(terms.begin).filter(|begin| *begin > now)
     })
     .bind(indexes)
+    .bind(request.has("mail-type").then(|| mail::jobs::stored(request.mail_types.iter().copied())))
     .execute(&mut *db)
     .await?;
     ledger::hold_all(db, JobId(first)).await?;

@@ -8,14 +8,14 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use url::Url;
 
 use crate::app::App;
-use crate::clock::{self, DAY, MINUTE};
+use crate::clock::{self, DAY, HOUR, MINUTE};
 use crate::config;
 use crate::error::Result;
 
 const TIME_OUT: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: i64 = 10 * MINUTE;
-/// A message that the server refuses for good is dropped after this long. An outage drops none.
-const PATIENCE: i64 = 7 * DAY;
+/// Even a refusal that the server calls final may come from a wrong setting, so it is tried again, but seldom.
+const LONGEST_PAUSE_IF_REFUSED: i64 = 6 * HOUR;
 
 pub struct Sender {
     transport: AsyncSmtpTransport<Tokio1Executor>,
@@ -44,9 +44,8 @@ impl Sender {
         let (url, transport) =
             (Url::parse(text).context(unusable)?, AsyncSmtpTransport::<Tokio1Executor>::from_url(text));
         let encrypted = url.scheme() == "smtps" || url.query() == Some("tls=required");
-        let local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         ensure!(
-            url.password().is_none() || encrypted || local,
+            url.password().is_none() || encrypted || config::is_local(&url),
             "smtp_url would send its password unencrypted; add ?tls=required"
         );
         let domain = Url::parse(base_url)?.domain().unwrap_or("localhost").to_owned();
@@ -81,12 +80,13 @@ impl Sender {
             error.downcast_ref::<lettre::transport::smtp::Error>().is_some_and(|error| error.is_permanent())
         };
         let update = match outcome.inspect_err(|error| tracing::warn!(id, "cannot send a mail: {error}")) {
-            Err(error) if !refused(&error) || now - mail.created_at < PATIENCE => {
+            Err(error) => {
+                let longest = if refused(&error) { LONGEST_PAUSE_IF_REFUSED } else { LONGEST_PAUSE };
                 sqlx::query("UPDATE outbox SET tries = tries + 1, next_try_at = ?, last_error = ? WHERE id = ?")
-                    .bind(now + 2_i64.saturating_pow(mail.tries + 1).min(LONGEST_PAUSE))
+                    .bind(now + 2_i64.saturating_pow(mail.tries + 1).min(longest))
                     .bind(error.to_string())
             }
-            _ => sqlx::query("DELETE FROM outbox WHERE id = ?"),
+            Ok(()) => sqlx::query("DELETE FROM outbox WHERE id = ?"),
         };
         let mut tx = app.db.write().await?;
         update.bind(id).execute(&mut *tx).await?;

@@ -1,87 +1,98 @@
-//! The project pages, and their API calls.
+//! The pages of projects and their allocations, and their API calls.
 
 use axum::Json;
 use axum::extract::{Path, Query};
 use frontend::Form;
-use frontend::data::{Paged, Project, Range};
-use frontend::pages::{project, projects};
+use frontend::data::{Job, Paged, Project, Range};
+use frontend::pages::{allocations as allocations_page, job, project, projects};
+use scheduler_bridge::units::JobId;
 use serde::Deserialize;
 
-use super::{allocations, manage, query};
+use super::{allocations, invitations, manage, query, refunds};
 use crate::error::Result;
 use crate::input::short_name;
-use crate::web::{After, Caller, Member, Posted, Reply};
+use crate::web::{After, Caller, Fields, Member, Posted, Reply};
+use crate::{jobs, requests, usage};
 
 pub async fn list(visit: Member, Query(page): Query<After<String>>) -> Reply {
     let projects = query::list(&visit.app, &visit.actor, &page.after, visit.now).await?;
-    visit.page(|| projects::list(projects))
+    let invitations = invitations::own(&visit.app.db, &visit.actor, visit.now).await?;
+    visit.page(|| projects::list(projects, invitations))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct View {
     range: Range,
-    after: String,
-}
-
-async fn show(visit: &Member, name: &str, view: View, form: Form) -> Reply {
-    let overview = query::overview(&visit.app, &visit.actor, name, view.range, &view.after, visit.now).await?;
-    visit.form_page(form, |form| project::page(overview, form))
 }
 
 pub async fn one(visit: Member, Path(name): Path<String>, Query(view): Query<View>) -> Reply {
-    show(&visit, &name, view, Form::default()).await
+    let (app, actor) = (&visit.app, &visit.actor);
+    let project = query::one(app, actor, &name, visit.now).await?;
+    let usage = usage::report::of_project(app, actor, &project, view.range, visit.now).await?;
+    let open = requests::query::open_in(&app.db, actor, project.id).await?;
+    visit.page(|| project::page(project, usage, open))
 }
 
 pub async fn new_form(visit: Member) -> Reply {
     visit.actor.require_admin()?;
-    visit.page(|| projects::new(Form::default()))
+    visit.page(|| projects::new(Form::of([("hours", "1000".into())]), requests::offer(&visit.app, Vec::new())))
 }
 
 pub async fn create(visit: Member, posted: Posted) -> Reply {
-    match manage::create(&visit.app, &visit.actor, &posted.parse()?, visit.now).await {
+    match manage::create(&visit.app, &visit.actor, &posted.form, visit.now).await {
         Ok(name) => visit.done(&format!("/projects/{name}"), "The project is ready."),
-        Err(error) => visit.refuse(error, posted, projects::new),
+        Err(error) => visit.refuse(error, posted, |form| projects::new(form, requests::offer(&visit.app, Vec::new()))),
     }
 }
 
-/// Goes back to the project's page, with the message or with the problems.
+async fn show_allocations(visit: &Member, name: &str, form: Form) -> Reply {
+    let project = query::one(&visit.app, &visit.actor, name, visit.now).await?;
+    let (history, offer) =
+        (query::history(&visit.app.db, &visit.actor, &project).await?, requests::offer(&visit.app, Vec::new()));
+    visit.form_page(form, |form| allocations_page::page(project, history, offer, form))
+}
+
+pub async fn allocations(visit: Member, Path(name): Path<String>) -> Reply {
+    show_allocations(&visit, &name, Form::default()).await
+}
+
+/// Goes back to the allocations, with the message or with the problems.
 async fn changed(visit: &Member, name: &str, outcome: Result, posted: Posted, message: &str) -> Reply {
     match outcome {
-        Ok(()) => visit.done(&format!("/projects/{}", short_name(name)), message),
-        Err(error) => show(visit, name, View::default(), posted.refused(error)?).await,
+        Ok(()) => visit.done(&format!("/projects/{}/allocations", short_name(name)), message),
+        Err(error) => show_allocations(visit, name, posted.refused(error)?).await,
     }
-}
-
-pub async fn add_member(visit: Member, Path(name): Path<String>, posted: Posted) -> Reply {
-    let outcome = manage::add_member(&visit.app.db, &visit.actor, &name, posted.text("username"), posted.role()?).await;
-    changed(&visit, &name, outcome, posted, "The membership is saved.").await
-}
-
-pub async fn remove_member(visit: Member, Path(name): Path<String>, posted: Posted) -> Reply {
-    let outcome = manage::remove_member(&visit.app.db, &visit.actor, &name, posted.text("username")).await;
-    changed(
-        &visit,
-        &name,
-        outcome,
-        posted,
-        "The member is removed, and any jobs of theirs in this project are cancelled.",
-    )
-    .await
 }
 
 pub async fn grant(visit: Member, Path(name): Path<String>, posted: Posted) -> Reply {
-    let outcome =
-        allocations::grant(&visit.app, &visit.actor, &name, posted.text("hours"), posted.text("until"), visit.now)
-            .await;
+    let outcome = allocations::grant(&visit.app, &visit.actor, &name, &posted.form, visit.now).await;
     changed(&visit, &name, outcome, posted, "The allocation is granted.").await
 }
 
 pub async fn top_up(visit: Member, Path(name): Path<String>, posted: Posted) -> Reply {
-    let outcome =
-        allocations::top_up(&visit.app, &visit.actor, &name, posted.text("extra"), posted.text("granted"), visit.now)
-            .await;
+    let outcome = allocations::top_up(&visit.app, &visit.actor, &name, &posted.form, visit.now).await;
     changed(&visit, &name, outcome, posted, "The GPU-hours are added.").await
+}
+
+pub async fn amend(visit: Member, Path(name): Path<String>, posted: Posted) -> Reply {
+    let outcome = allocations::amend(&visit.app, &visit.actor, &name, &posted.form, visit.now).await;
+    changed(&visit, &name, outcome, posted, "The allocation is changed.").await
+}
+
+pub async fn refund(visit: Member, Path(id): Path<JobId>, posted: Posted) -> Reply {
+    match refunds::refund(&visit.app, &visit.actor, id, &posted.form, visit.now).await {
+        Ok(()) => visit.done(&format!("/jobs/{id}"), "The job is refunded."),
+        Err(error) => {
+            let (form, job) = (posted.refused(error)?, jobs::query::one(&visit.app, &visit.actor, id).await?);
+            visit.form_page(form, |form| job::refund(&job, form))
+        }
+    }
+}
+
+pub async fn api_refund(call: Caller, Path(id): Path<JobId>, fields: Fields) -> Result<Json<Job>> {
+    refunds::refund(&call.app, &call.actor, id, &fields.among(&["hours", "reason"])?, call.now).await?;
+    jobs::query::one(&call.app, &call.actor, id).await.map(Json)
 }
 
 pub async fn api_list(call: Caller, Query(page): Query<After<String>>) -> Result<Json<Paged<Project>>> {

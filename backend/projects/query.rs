@@ -1,18 +1,17 @@
 //! Projects as someone may see them: their own, or all for an admin.
 
-use frontend::data::{Member, Paged, Project};
-use frontend::pages::project::Overview;
+use frontend::data::{Adjustment, Allocation, Paged, Project};
+use scheduler_bridge::units::GpuSeconds;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
 
-use super::allocations;
+use super::{ProjectId, allocations};
 use crate::accounts::Actor;
 use crate::app::App;
 use crate::clock::{self, DAY};
 use crate::db::{Columns, Db};
 use crate::error::{Error, Result};
 use crate::input::short_name;
-use crate::usage;
 
 const PAGE: u32 = 50;
 /// How far back the pace of use is taken, if the project is that old.
@@ -23,7 +22,8 @@ fn select(app: &App, actor: &Actor, only_own: bool, now: i64) -> QueryBuilder<Sq
     let since = clock::day_of(now - PACE_DAYS * DAY, app.machine.site.zone()).to_string();
     let mut sql = QueryBuilder::new(
         "SELECT p.id, p.name, p.title, p.created_at, m.role, a.id AS allocation_id, a.starts_at, a.ends_at,
-         a.granted, a.held, a.used,
+            a.granted, a.held, a.used, a.raw, a.gpu_types, a.member_cap,
+            (SELECT taken FROM shares WHERE allocation_id = a.id AND user_id = m.user_id) AS own,
             (SELECT sum(charged) FROM usage_totals WHERE project_id = p.id AND period = 'day' AND first_day > ",
     );
     sql.push_bind(since).push(") AS recent FROM projects p ");
@@ -36,8 +36,7 @@ fn select(app: &App, actor: &Actor, only_own: bool, now: i64) -> QueryBuilder<Sq
 
 async fn fetch(db: &Db, mut sql: QueryBuilder<Sqlite>, now: i64) -> Result<Vec<Project>> {
     let project = |row: SqliteRow| {
-        let allocation =
-            row.try_get::<Option<i64>, _>("allocation_id")?.map(|_| allocations::from_row(&row)).transpose()?;
+        let allocation = allocations::from_row_if_any(&row)?;
         let recent = row.try_get::<Option<i64>, _>("recent")?.filter(|charged| *charged > 0);
         let over = (now - row.try_get::<i64, _>("created_at")?).clamp(DAY, PACE_DAYS * DAY);
         let runs_out_at = allocation.as_ref().zip(recent).and_then(|(allocation, recent)| {
@@ -69,35 +68,29 @@ pub async fn one(app: &App, actor: &Actor, name: &str, now: i64) -> Result<Proje
     fetch(&app.db, sql, now).await?.pop().ok_or(Error::NotFound("project"))
 }
 
-/// Every project's name, for an admin to choose from.
-pub async fn names(db: &Db, actor: &Actor) -> Result<Vec<String>> {
-    actor.require_admin()?;
+/// Every project's name. The queue shows them to all.
+pub async fn names(db: &Db, _: &Actor) -> Result<Vec<String>> {
     Ok(sqlx::query_scalar("SELECT name FROM projects ORDER BY name").fetch_all(&mut *db.read().await?).await?)
 }
 
-/// `after` pages the members.
-pub async fn overview(
-    app: &App,
-    actor: &Actor,
-    name: &str,
-    range: frontend::data::Range,
-    after: &str,
-    now: i64,
-) -> Result<Overview> {
-    let project = one(app, actor, name, now).await?;
-    let usage = usage::report::of_project(app, actor, &project, range, now).await?;
-    let mut db = app.db.read().await?;
-    let allocations =
-        sqlx::query("SELECT *, id AS allocation_id FROM allocations WHERE project_id = ? ORDER BY ends_at DESC");
-    let allocations =
-        allocations.bind(project.id).try_map(|row| allocations::from_row(&row)).fetch_all(&mut *db).await?;
-    let members = sqlx::query(
-        "SELECT username, name, role FROM members CROSS JOIN users ON id = user_id
-         WHERE project_id = ? AND username > ? ORDER BY username LIMIT ?",
+/// A project's allocations, and what was decided about them, the latest first.
+pub async fn history(db: &Db, actor: &Actor, project: &Project) -> Result<(Vec<Allocation>, Vec<Adjustment>)> {
+    let mut db = db.read().await?;
+    let allocations = allocations::all(&mut db, ProjectId(project.id), actor.id).await?;
+    let query = sqlx::query(
+        "SELECT l.* FROM allocations a CROSS JOIN ledger l ON l.allocation_id = a.id AND l.decided_by IS NOT NULL
+         WHERE a.project_id = ? AND ? ORDER BY l.id DESC LIMIT ?",
     );
-    let member = |row: SqliteRow| {
-        Ok(Member { username: row.try_get("username")?, name: row.try_get("name")?, role: row.word("role")? })
+    let adjustment = |row: SqliteRow| {
+        Ok(Adjustment {
+            at: row.time("at")?,
+            kind: row.try_get("kind")?,
+            amount: GpuSeconds(row.try_get("amount")?),
+            job: row.try_get("job_id")?,
+            by: row.try_get("decided_by")?,
+            note: row.try_get::<Option<String>, _>("note")?.unwrap_or_default(),
+        })
     };
-    let members = members.bind(project.id).bind(after).bind(PAGE + 1).try_map(member).fetch_all(&mut *db).await?;
-    Ok(Overview { project, allocations, members: Paged::new(members, PAGE, |member| member.username.clone()), usage })
+    let query = query.bind(project.id).bind(actor.is_admin() || project.is_managed()).bind(PAGE);
+    Ok((allocations, query.try_map(adjustment).fetch_all(&mut *db).await?))
 }

@@ -2,23 +2,21 @@
 
 use axum::Json;
 use axum::extract::Query;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::IntoResponse;
-use frontend::data::{Role, Usage};
+use frontend::data::{Project, Usage};
 use frontend::pages::usage;
 
 use super::report::{self, Filter};
 use crate::db::word;
 use crate::error::Result;
 use crate::projects;
-use crate::web::{Caller, Member, Reply};
+use crate::web::{Caller, Member, Reply, attachment};
 
 pub async fn page(visit: Member, Query(filter): Query<Filter>) -> Reply {
     let report = report::report(&visit.app, &visit.actor, &filter, visit.now).await?;
     let projects = projects::query::own(&visit.app, &visit.actor, visit.now).await?;
-    let whose = match projects.iter().any(|project| project.role == Some(Role::Lead)) {
+    let whose = match projects.iter().any(Project::is_managed) {
         _ if visit.actor.is_admin() => "Everyone’s jobs that have ended.",
-        true => "Jobs that have ended: yours, and all in the projects that you lead.",
+        true => "Jobs that have ended: yours, and all in the projects that you lead or manage.",
         false => "Your jobs that have ended.",
     };
     visit.page(|| usage::page(report, projects, whose))
@@ -27,9 +25,7 @@ pub async fn page(visit: Member, Query(filter): Query<Filter>) -> Reply {
 /// The table's rows, with exact figures.
 pub async fn file(visit: Member, Query(filter): Query<Filter>) -> Reply {
     let report = report::report(&visit.app, &visit.actor, &filter, visit.now).await?;
-    let headers =
-        [(CONTENT_TYPE, "text/csv; charset=utf-8"), (CONTENT_DISPOSITION, "attachment; filename=\"usage.csv\"")];
-    Ok((headers, csv(&report)?).into_response())
+    attachment("usage.csv", "text/csv; charset=utf-8", csv(&report)?)
 }
 
 /// Names start with a letter or a digit, so a spreadsheet takes none for a formula.

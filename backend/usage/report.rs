@@ -1,9 +1,9 @@
-//! Reads the totals. Members see their own use, leads their projects', and admins all.
+//! Reads the totals. Members see their own use, leads and managers their projects', and admins all.
 
 use std::collections::BTreeMap;
 
 use chrono::{Datelike, Days, Months, NaiveDate};
-use frontend::data::{GroupBy, Project, Range, Role, Usage, UsageGroup};
+use frontend::data::{GroupBy, Project, Range, Usage, UsageGroup};
 use scheduler_bridge::units::GpuSeconds;
 use serde::Deserialize;
 use sqlx::QueryBuilder;
@@ -42,7 +42,7 @@ pub async fn own(app: &App, actor: &Actor, now: i64) -> Result<Usage> {
 
 /// `project` is as the actor sees it.
 pub async fn of_project(app: &App, actor: &Actor, project: &Project, range: Range, now: i64) -> Result<Usage> {
-    let whose = if actor.is_admin() || project.role == Some(Role::Lead) { Whose::Everyones } else { Whose::Own };
+    let whose = if actor.is_admin() || project.is_managed() { Whose::Everyones } else { Whose::Own };
     read(app, actor, (whose, Some(project.id)), range, GroupBy::User, now).await
 }
 
@@ -88,7 +88,7 @@ async fn read(
         Whose::Own => sql.push(" AND user_id = ").push_bind(actor.id.0),
         Whose::OwnAndLed => {
             sql.push(" AND (user_id = ").push_bind(actor.id.0);
-            sql.push(" OR project_id IN (SELECT project_id FROM members WHERE role = 'lead' AND user_id = ");
+            sql.push(" OR project_id IN (SELECT project_id FROM members WHERE role <> 'member' AND user_id = ");
             sql.push_bind(actor.id.0).push("))")
         }
         Whose::Everyones => &mut sql,

@@ -18,7 +18,7 @@ const ZONE_SETTING: &str = "totals_zone";
 const BATCH: usize = 500;
 
 /// The columns of an ended attempt that totals need.
-#[derive(sqlx::FromRow)]
+#[derive(Clone, sqlx::FromRow)]
 pub struct Use {
     project_id: i64,
     user_id: i64,
@@ -28,6 +28,7 @@ pub struct Use {
     price: i64,
     started_at: i64,
     ended_at: i64,
+    refunded: i64,
 }
 
 /// Period, first day, project, user, GPU type, and whether simulated.
@@ -37,9 +38,11 @@ type Totals = BTreeMap<Key, (i64, i64)>;
 
 impl Use {
     /// Raw and charged GPU-seconds by day. Each day is charged the rise in the rounded running total,
-    /// so that the days add up to the attempt's own charge.
+    /// so that the days add up to the attempt's own charge. A refund is spread over them in proportion.
     fn by_day(&self, zone: Tz) -> Vec<(NaiveDate, i64, i64)> {
-        let charged_until = |at: i64| Price(self.price).of(GpuSeconds(self.gpus * (at - self.started_at))).0;
+        let gross = |at: i64| i128::from(Price(self.price).of(GpuSeconds(self.gpus * (at - self.started_at))).0);
+        let whole = gross(self.ended_at).max(1);
+        let charged_until = |at: i64| (gross(at) * (whole - i128::from(self.refunded)) / whole) as i64;
         let (mut days, mut from, mut day) = (Vec::new(), self.started_at, clock::day_of(self.started_at, zone));
         while from < self.ended_at {
             let until = clock::end_of(day, zone).clamp(from, self.ended_at);
@@ -89,6 +92,15 @@ async fn store(db: &mut Connection, totals: Totals) -> Result {
 
 pub async fn add(db: &mut Connection, attempt: &Use, zone: Tz) -> Result {
     let mut totals = Totals::new();
+    attempt.add_to(&mut totals, zone);
+    store(db, totals).await
+}
+
+/// `attempt` is as it is after a further refund of `amount`.
+pub async fn refund(db: &mut Connection, attempt: Use, amount: GpuSeconds, zone: Tz) -> Result {
+    let mut totals = Totals::new();
+    Use { refunded: attempt.refunded - amount.0, ..attempt.clone() }.add_to(&mut totals, zone);
+    totals.values_mut().for_each(|total| *total = (-total.0, -total.1));
     attempt.add_to(&mut totals, zone);
     store(db, totals).await
 }
@@ -148,6 +160,7 @@ mod tests {
                 let (ended_at, gpus, price) =
                     (started_at + random.i64(0..9 * clock::DAY), random.i64(1..9), random.i64(0..3000));
                 let attempt = Use {
+                    refunded: 0,
                     project_id: 1,
                     user_id: 1,
                     gpu_type: None,

@@ -9,7 +9,11 @@ mod posted;
 pub mod routes;
 mod visit;
 
-pub use caller::Caller;
+use axum::body::Body;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::IntoResponse;
+pub use caller::{Bearer, Caller, Fields};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 pub use posted::Posted;
 pub use visit::{Member, Visit};
 
@@ -24,4 +28,21 @@ pub const MAX_JOB_BYTES: usize = 8 * scheduler_bridge::script::MAX_BYTES;
 pub struct After<T: Default> {
     #[serde(default)]
     pub after: T,
+}
+
+/// A file to save.
+pub fn attachment(name: &str, kind: &str, content: impl Into<Body>) -> Reply {
+    let plain: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' }).collect();
+    let disposition =
+        format!("attachment; filename=\"{plain}\"; filename*=UTF-8''{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+    Ok(([(CONTENT_TYPE, kind.into()), (CONTENT_DISPOSITION, disposition)], content.into()).into_response())
+}
+
+/// `path` if it is on this site, or else `fallback`. Browsers read `//host` and `/\host` as another site, and drop
+/// tabs and line breaks first.
+pub fn local<'a>(path: &'a str, fallback: &'a str) -> &'a str {
+    let here =
+        path.starts_with('/') && !path.starts_with("//") && path.chars().all(|c| c.is_ascii_graphic() && c != '\\');
+    if here { path } else { fallback }
 }

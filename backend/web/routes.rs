@@ -11,12 +11,20 @@ use tower_sessions::SessionManagerLayer;
 use tower_sessions::cookie::SameSite;
 
 use super::{MAX_JOB_BYTES, assets, failure, guards, visit};
-use crate::accounts::{admin_pages as admin, entry_pages as entry, own_pages as own, sessions};
+use crate::accounts::class_list::pages as class_list;
+use crate::accounts::outside::pages as outside;
+use crate::accounts::{
+    admin_pages as admin, entry_pages as entry, own_pages as own, security_pages as security, sessions,
+};
 use crate::app::App;
+use crate::audit::handlers as audit;
 use crate::error::{Error, Result};
+use crate::exceptions::nftables;
 use crate::files::handlers as files;
 use crate::jobs::{api, form, pages as jobs};
-use crate::projects::handlers as projects;
+use crate::mail::pages as outbox;
+use crate::projects::{handlers as projects, member_pages as members};
+use crate::requests::{api as requests_api, inbox, pages as requests};
 use crate::usage::handlers as usage;
 
 #[derive(Default)]
@@ -59,6 +67,13 @@ fn pages() -> Table {
         .get("/confirm/done", entry::confirmed)
         .get("/login", entry::login_form)
         .post("/login", entry::log_in)
+        .post("/login/code", entry::second_step)
+        .get("/login/oidc", outside::set_out)
+        .get("/login/oidc/back", outside::come_back)
+        .get("/login/new", outside::stranger)
+        .post("/login/new", outside::register)
+        .get("/invitation", members::invitation)
+        .post("/invitation", members::answer_invitation)
         .post("/logout", entry::log_out)
         .get("/reset", entry::reset_form)
         .post("/reset", entry::ask_reset)
@@ -67,9 +82,23 @@ fn pages() -> Table {
         .post("/reset/new", entry::choose)
         .post("/password/check", entry::judge_password)
         .get("/account", own::account)
-        .get("/account/password", own::password_form)
-        .post("/account/password", own::change_password)
-        .post("/account/timezone", own::set_zone)
+        .post("/account/profile", own::set_profile)
+        .post("/account/email", own::change_email)
+        .post("/account/email/again", own::confirm_again)
+        .post("/account/mail", own::choose_mail)
+        .get("/account/security", security::page)
+        .get("/account/password", security::password_form)
+        .post("/account/password", security::change_password)
+        .get("/account/totp", security::totp_form)
+        .post("/account/totp", security::turn_on_totp)
+        .post("/account/totp/codes", security::renew_codes)
+        .post("/account/totp/off", security::turn_off_totp)
+        .post("/account/logins/end", security::end_logins)
+        .post("/account/identities", outside::attach)
+        .post("/account/identities/{identity}/remove", security::detach)
+        .get("/account/keys", own::keys)
+        .post("/account/keys", own::add_key)
+        .post("/account/keys/{key}/remove", own::remove_key)
         .post("/account/tokens", own::create_token)
         .post("/account/tokens/{token}/revoke", own::revoke_token)
         .get("/jobs", jobs::list)
@@ -81,6 +110,7 @@ fn pages() -> Table {
         .get("/jobs/{job}", jobs::one)
         .get("/jobs/{job}/output", files::download_log)
         .post("/jobs/{job}/cancel", jobs::cancel)
+        .post("/jobs/{job}/refund", projects::refund)
         .get("/jobs/{job}/files/{*path}", files::download)
         .get("/queue", jobs::queue)
         .get("/cluster", jobs::cluster)
@@ -92,20 +122,43 @@ fn pages() -> Table {
         .get("/live/cluster", jobs::live_cluster)
         .get("/projects", projects::list)
         .get("/projects/{project}", projects::one)
-        .post("/projects/{project}/members", projects::add_member)
-        .post("/projects/{project}/members/remove", projects::remove_member)
+        .get("/projects/{project}/members", members::page)
+        .post("/projects/{project}/members", members::set)
+        .post("/projects/{project}/members/remove", members::remove)
+        .post("/projects/{project}/invitations", members::invite)
+        .post("/projects/{project}/invitations/withdraw", members::withdraw)
+        .get("/projects/{project}/class-list", class_list::form)
+        .post("/projects/{project}/class-list", class_list::take)
+        .get("/projects/{project}/allocations", projects::allocations)
         .post("/projects/{project}/allocations", projects::grant)
+        .post("/projects/{project}/allocations/change", projects::amend)
         .post("/projects/{project}/top-up", projects::top_up)
+        .get("/requests", requests::list)
+        .get("/requests/new/{kind}", requests::form)
+        .post("/requests/new/{kind}", requests::ask)
+        .get("/requests/{request}", requests::one)
+        .post("/requests/{request}/approve", requests::approve)
+        .post("/requests/{request}/reject", requests::reject)
+        .post("/requests/{request}/end", requests::end)
         .get("/usage", usage::page)
         .get("/usage.csv", usage::file)
-        .get("/admin", admin::inbox)
-        .post("/admin/requests/{user}/approve", admin::approve)
-        .post("/admin/requests/{user}/reject", admin::reject)
-        .post("/admin/requests/{user}/dismiss", admin::dismiss)
+        .get("/admin", inbox::page)
+        .post("/admin/decide", inbox::decide_many)
+        .get("/admin/exceptions", inbox::exceptions)
+        .get("/admin/network.nft", nftables::download)
+        .get("/admin/mail", outbox::page)
+        .post("/admin/mail/retry", outbox::retry)
+        .post("/admin/mail/{mail}/discard", outbox::discard)
+        .get("/admin/audit", audit::page)
+        .get("/admin/audit.csv", audit::file)
         .get("/admin/users", admin::list)
         .get("/admin/users/{username}", admin::one)
         .post("/admin/users/{username}/reset-link", admin::reset_link)
         .post("/admin/users/{username}/link", admin::link)
+        .post("/admin/users/{username}/status", admin::set_status)
+        .post("/admin/users/{username}/terms", admin::set_terms)
+        .post("/admin/users/{username}/email", admin::change_email)
+        .post("/admin/users/{username}/totp-off", admin::turn_off_totp)
         .get("/admin/new-user", admin::new_form)
         .post("/admin/new-user", admin::create)
         .get("/admin/projects/new", projects::new_form)
@@ -132,6 +185,17 @@ fn calls() -> Table {
         .get("/api/v1/projects", projects::api_list)
         .get("/api/v1/projects/{project}", projects::api_one)
         .get("/api/v1/usage", usage::api)
+        .post("/api/v1/jobs/{job}/refund", projects::api_refund)
+        .get("/api/v1/requests", requests_api::list)
+        .post("/api/v1/requests", requests_api::ask)
+        .get("/api/v1/requests/{request}", requests_api::one)
+        .post("/api/v1/requests/{request}/approve", requests_api::approve)
+        .post("/api/v1/requests/{request}/reject", requests_api::reject)
+        .post("/api/v1/requests/{request}/end", requests_api::end)
+        .get("/api/v1/inbox", requests_api::inbox)
+        .get("/api/v1/audit", audit::api)
+        .get("/api/v1/network.nft", nftables::api)
+        .get("/ssh-keys/{unix_account}", own::authorized_keys)
 }
 
 async fn health(State(app): State<App>) -> Result<&'static str> {

@@ -5,8 +5,9 @@ use std::ops::Deref;
 
 use anyhow::anyhow;
 use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
-use axum::http::{Extensions, StatusCode, Uri};
+use axum::http::{Extensions, HeaderValue, StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect};
 use frontend::{AnyView, Form, Frame, Page, Viewer};
 use scheduler_bridge::problem::Problem;
@@ -16,10 +17,11 @@ use tower_cookies::{Cookie, Cookies};
 use tower_sessions::Session;
 
 use super::{Posted, Reply, assets, failure};
-use crate::accounts::{Actor, User, admin, sessions};
+use crate::accounts::sessions::{self, Login};
+use crate::accounts::{Actor, Recent, User};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::{clock, secret};
+use crate::{clock, requests, secret};
 
 #[derive(Clone)]
 pub struct Visit {
@@ -29,6 +31,8 @@ pub struct Visit {
     pub client: IpAddr,
     pub now: i64,
     uri: Uri,
+    user_agent: Option<HeaderValue>,
+    login: Option<Login>,
     cookies: Cookies,
     /// A login's own token or, for a visitor, the one in their cookie.
     csrf: String,
@@ -49,8 +53,19 @@ impl Visit {
             return Err(anyhow!("a layer is missing").into());
         };
         let (session, cookies, client, uri) = (session.clone(), cookies.clone(), peer.ip(), parts.uri.clone());
-        let mut visit =
-            Self { app, session, user: None, client, now: 0, uri, cookies, csrf: String::new(), inbox: None };
+        let mut visit = Self {
+            app,
+            session,
+            user: None,
+            client,
+            now: 0,
+            uri,
+            user_agent: parts.headers.get(USER_AGENT).cloned(),
+            login: None,
+            cookies,
+            csrf: String::new(),
+            inbox: None,
+        };
         visit.identify().await?;
         if visit.user.is_none() {
             let kept = visit.cookies.get(&cookie_name(&visit.app, "csrf")).filter(|cookie| cookie.value().len() == 32);
@@ -67,12 +82,12 @@ impl Visit {
     }
 
     async fn identify(&mut self) -> Result {
-        let (user, csrf) = sessions::current(&self.app, &self.session).await?.unzip();
-        self.inbox = match user.as_ref().and_then(|user| user.actor().ok()).filter(Actor::is_admin) {
-            Some(actor) => Some(admin::inbox_count(&self.app.db, &actor).await?),
+        (self.user, self.login) = sessions::current(&self.app, &self.session).await?.unzip();
+        self.inbox = match self.actor().ok().filter(Actor::is_admin) {
+            Some(actor) => Some(requests::query::inbox_count(&self.app.db, &actor).await?),
             None => None,
         };
-        (self.user, self.csrf, self.now) = (user, csrf.unwrap_or_default(), clock::now());
+        (self.csrf, self.now) = (self.login.as_ref().map(|login| login.csrf.clone()).unwrap_or_default(), clock::now());
         Ok(())
     }
 
@@ -83,6 +98,33 @@ impl Visit {
 
     pub fn logged_in(&self) -> Result<&User> {
         self.user.as_ref().ok_or(Error::Unauthenticated)
+    }
+
+    fn actor(&self) -> Result<Actor> {
+        self.logged_in()?.actor(&self.app.config, Some(self.client))
+    }
+
+    pub fn login(&self) -> Result<&Login> {
+        self.login.as_ref().ok_or(Error::Unauthenticated)
+    }
+
+    /// Logs `user` in, in this browser.
+    pub async fn begin(&self, user: &User) -> Result {
+        let user_agent = self.user_agent.as_ref().and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+        sessions::begin(&self.session, user, (self.client, user_agent), self.now).await
+    }
+
+    /// Has the browser keep a short text for a later request.
+    pub fn keep(&self, name: &str, text: &str) {
+        self.cookies.add(self.cookie(name, hex::encode(text)));
+    }
+
+    pub fn kept(&self, name: &str) -> Option<String> {
+        String::from_utf8(hex::decode(self.cookies.get(&cookie_name(&self.app, name))?.value()).ok()?).ok()
+    }
+
+    pub fn take(&self, name: &str) -> Option<String> {
+        self.kept(name).inspect(|_| self.cookies.remove(self.cookie(name, String::new())))
     }
 
     pub fn check_csrf(&self, form: &Form) -> Result {
@@ -96,7 +138,9 @@ impl Visit {
         let (app, site_zone) = (&self.app, self.app.machine.site.zone());
         let viewer = |user: &User| Viewer {
             username: user.account.username.clone(),
-            admitted: user.actor().is_ok(),
+            admitted: self.actor().is_ok(),
+            owes_totp: user.owes_totp(&app.config),
+            unconfirmed: app.post.on && !user.account.email_confirmed,
             inbox: self.inbox,
         };
         Frame {
@@ -118,12 +162,7 @@ impl Visit {
     }
 
     pub fn page(&self, page: impl FnOnce() -> Page) -> Reply {
-        let flash = self.cookies.get(&cookie_name(&self.app, "flash")).map(|cookie| cookie.value().to_owned());
-        if flash.is_some() {
-            self.cookies.remove(self.cookie("flash", String::new()));
-        }
-        let flash = flash.and_then(|text| String::from_utf8(hex::decode(text).ok()?).ok());
-        Ok(Html(frontend::render_page(self.frame(flash), page)).into_response())
+        Ok(Html(frontend::render_page(self.frame(self.take("flash")), page)).into_response())
     }
 
     /// A page with a form, whose status says whether the form has problems.
@@ -152,7 +191,7 @@ impl Visit {
 
     /// Goes to a page that then says what was done.
     pub fn done(&self, path: &str, message: &str) -> Reply {
-        self.cookies.add(self.cookie("flash", hex::encode(message)));
+        self.keep("flash", message);
         self.go(path)
     }
 }
@@ -174,14 +213,24 @@ pub struct Member {
 
 impl Member {
     pub fn new(visit: Visit) -> Result<Self> {
-        Ok(Self { actor: visit.logged_in()?.actor()?, visit })
+        Ok(Self { actor: visit.actor()?, visit })
+    }
+
+    pub fn recent(&self) -> Result<Recent<'_>> {
+        Recent::new(&self.actor, self.login()?, self.now)
+    }
+
+    /// After a change that ended all of the user's logins, goes on in a new one.
+    pub async fn continue_as(&mut self, user: &User) -> Result {
+        self.begin(user).await?;
+        self.visit.identify().await
     }
 
     /// Looks the login up again, and fails if it has ended.
     pub async fn refresh(&mut self) -> Result {
         self.visit.session.load().await?;
         self.visit.identify().await?;
-        self.actor = self.visit.logged_in()?.actor()?;
+        self.actor = self.visit.actor()?;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use leptos::prelude::*;
 
 use crate::data::Time;
 use crate::ui::form::PostForm;
-use crate::ui::{Tone, notice};
+use crate::ui::{Panel, Tone, link, notice};
 
 /// What every component may need to know about this request.
 #[derive(Debug)]
@@ -40,6 +40,10 @@ pub struct Viewer {
     pub admitted: bool,
     /// For an admin, how many decisions wait.
     pub inbox: Option<i64>,
+    /// An admin who has no rights until they set up two-step login.
+    pub owes_totp: bool,
+    /// They get no mail, although the portal sends it.
+    pub unconfirmed: bool,
 }
 
 pub struct Page {
@@ -51,12 +55,27 @@ impl Page {
     pub(crate) fn new(title: impl Into<String>, body: impl IntoAny) -> Self {
         Self { title: title.into(), body: body.into_any() }
     }
+
+    /// One narrow card, for a page that is one form.
+    pub(crate) fn panel(title: impl Into<String>, parts: impl IntoIterator<Item = AnyView>) -> Self {
+        let (title, parts) = (title.into(), Vec::from_iter(parts));
+        Self::new(title.clone(), view! { <Panel title=title>{parts}</Panel> })
+    }
+
+    /// Parts that stand one below the other.
+    pub(crate) fn of(title: impl Into<String>, parts: impl IntoIterator<Item = AnyView>) -> Self {
+        Self::new(title, Vec::from_iter(parts))
+    }
 }
 
 /// The frame of the page being rendered.
 #[expect(clippy::expect_used, reason = "components are only ever called from `within`")]
 pub(crate) fn frame() -> Arc<Frame> {
     use_context().expect("a frame")
+}
+
+pub(crate) fn username() -> String {
+    frame().viewer.as_ref().map(|viewer| viewer.username.clone()).unwrap_or_default()
 }
 
 pub(crate) fn is_admin() -> bool {
@@ -105,6 +124,7 @@ fn document(title: &str, body: String) -> AnyView {
                 {honesty(&frame)}
                 <main id="main">
                     {frame.fault.clone().filter(|_| inside).map(|fault| notice(Tone::Bad, fault))}
+                    {frame.viewer.as_ref().filter(|_| inside).and_then(|viewer| reminder(viewer, &frame.path))}
                     {frame.flash.clone().map(|flash| notice(Tone::Good, flash))}
                     <div class="stack" inner_html=body></div>
                 </main>
@@ -112,6 +132,20 @@ fn document(title: &str, body: String) -> AnyView {
         </html>
     }
     .into_any()
+}
+
+fn reminder(viewer: &Viewer, path: &str) -> Option<AnyView> {
+    let (text, next) = match path {
+        "/account/totp" => return None,
+        _ if viewer.owes_totp => {
+            ("This portal gives admins their rights only with two-step login. ", link("/account/totp", "Set it up"))
+        }
+        "/" | "/admin" if viewer.unconfirmed => {
+            ("You get no mail until your address is confirmed. ", link("/account", "Confirm it"))
+        }
+        _ => return None,
+    };
+    Some(notice(Tone::Warning, view! { <p>{text}{next}</p> }))
 }
 
 fn honesty(frame: &Frame) -> Option<AnyView> {
@@ -147,6 +181,7 @@ fn masthead(frame: &Frame) -> AnyView {
                     ("/cluster", "Cluster"),
                     ("/projects", "Projects"),
                     ("/usage", "Usage"),
+                    ("/requests", "Requests"),
                 ];
                 sections.extend(all.map(|(href, label)| link(href, label.into(), 0)));
                 sections.extend(viewer.inbox.map(|waiting| link("/admin", "Admin".into(), waiting)));

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::rules::Raise;
+use crate::units::GpuSeconds;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Problem {
     /// The input that it concerns, or nothing if it concerns the whole request.
@@ -17,6 +20,24 @@ pub struct Problem {
     pub cause: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fixes: Vec<Fix>,
+    #[serde(rename = "request", skip_serializing_if = "Option::is_none")]
+    pub plea: Option<Box<Plea>>,
+}
+
+/// What to ask of an admin, so that a job can run as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Plea {
+    Project,
+    Renewal {
+        project: String,
+    },
+    TopUp {
+        project: String,
+        #[serde(rename = "gpu_seconds")]
+        short: GpuSeconds,
+    },
+    Limit(Raise),
 }
 
 impl Problem {
@@ -105,7 +126,7 @@ pub(crate) fn by_likeness<'a>(typed: &str, names: impl IntoIterator<Item = &'a s
 }
 
 /// `a, b and c`, with a long list cut short.
-pub(crate) fn listed<T: ToString>(items: impl IntoIterator<Item = T>, last_joint: &str) -> String {
+pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>, last_joint: &str) -> String {
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.len() > 12 {
         let more = items.drain(10..).count();

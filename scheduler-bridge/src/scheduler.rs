@@ -9,13 +9,17 @@ use serde::{Deserialize, Serialize};
 use crate::host::Owner;
 use crate::output::{Output, Task};
 use crate::rules::{Cap, Needs};
-use crate::units::JobId;
+use crate::units::{JobId, Minutes};
 
 pub trait Scheduler: Send + Sync {
+    /// A ticket for a job that still waits replaces the earlier one.
     fn submit(&self, tickets: Vec<Ticket>);
 
     /// Ends jobs. Each is reported as [`Event::Ended`] or, if it had not started, [`Event::Withdrawn`].
     fn cancel(&self, jobs: &[(JobId, Cancel)]);
+
+    /// Changes the time limit of a running job. One that has run for longer already is stopped.
+    fn set_time_limit(&self, job: JobId, limit: Minutes);
 
     /// The job's end is on record, so what is kept about it can go.
     fn forget(&self, job: JobId);

@@ -38,6 +38,28 @@ impl Api {
         body["id"].as_i64().unwrap()
     }
 
+    /// The message with which a call is refused.
+    pub async fn refusal(&self, path: &str, body: Value) -> String {
+        let (status, body) = self.post(path, body).await;
+        assert!((400..500).contains(&status), "{status}: {body}");
+        body["error"]["message"].as_str().unwrap().into()
+    }
+
+    /// Makes a request, with some reason. Returns its path.
+    pub async fn ask(&self, mut request: Value) -> String {
+        request["reason"] = "For a test".into();
+        let (status, body) = self.post("/requests", request).await;
+        assert_eq!(status, 201, "{body}");
+        format!("/requests/{}", body["id"])
+    }
+
+    /// `verb` is `approve`, `reject` or `end`.
+    pub async fn decide(&self, request: &str, verb: &str, fields: Value) -> Value {
+        let (status, body) = self.post(&format!("{request}/{verb}"), fields).await;
+        assert_eq!(status, 200, "{body}");
+        body
+    }
+
     pub async fn cancel(&self, job: i64) {
         assert_eq!(self.post(&format!("/jobs/{job}/cancel"), Value::Null).await.0, 200);
     }

@@ -172,6 +172,16 @@ impl Client {
         .await
     }
 
+    /// Posts fields that no form on a page need have.
+    pub async fn post(&self, path: &str, fields: &[(&str, &str)]) -> Page {
+        let csrf = self.csrf().await;
+        self.send(self.request(Method::POST, path).form(&[&[("csrf", csrf.as_str())], fields].concat())).await
+    }
+
+    pub async fn set_role(&self, project: &str, username: &str, role: &str) -> Page {
+        self.post(&format!("/projects/{project}/members"), &[("username", username), ("role", role)]).await
+    }
+
     pub async fn create_project(&self, name: &str, hours: &str) -> Page {
         self.submit(
             "/admin/projects/new",

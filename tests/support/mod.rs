@@ -2,6 +2,7 @@ pub mod api;
 pub mod chromium;
 pub mod client;
 pub mod portal;
+pub mod providers;
 pub mod smtp;
 
 use std::time::{Duration, Instant};
@@ -26,6 +27,20 @@ pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T 
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
+}
+
+/// The day that is `days` from today, as a date field takes it.
+#[expect(clippy::disallowed_methods)]
+pub fn day(days: i64) -> String {
+    (chrono::Utc::now().date_naive() + chrono::TimeDelta::days(days)).to_string()
+}
+
+/// What a program prints, which must succeed.
+#[track_caller]
+pub fn output_of(program: &str, arguments: &[&str]) -> String {
+    let output = std::process::Command::new(program).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
 pub fn free_port() -> u16 {

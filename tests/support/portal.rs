@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use sqlx::ConnectOptions;
 use tempfile::TempDir;
 
+use super::smtp::Mailbox;
 use super::{Api, Client, PASSWORD, Process, Smtp, until};
 
 /// Has no account on the machine, and owns nothing there.
@@ -26,11 +27,19 @@ pub struct Setup {
     pub command: Vec<&'static str>,
     /// Shell commands that root runs first, in the test's folder and a mount namespace of the portal's own.
     pub mounts: String,
+    /// Where the people that a test makes confirm their addresses.
+    pub mailbox: Option<Mailbox>,
 }
 
 impl Setup {
     pub fn with_mail(smtp: &Smtp) -> Self {
-        Self { config: format!("[mail]\nsmtp_url = 'smtp://127.0.0.1:{}'", smtp.port), ..Self::default() }
+        let config = format!("[mail]\nsmtp_url = 'smtp://127.0.0.1:{}'\n", smtp.port);
+        Self { config, mailbox: smtp.is_up().then(|| smtp.mailbox.clone()), ..Self::default() }
+    }
+
+    /// Puts further settings first.
+    pub fn and(self, config: &str) -> Self {
+        Self { config: format!("{config}\n{}", self.config), ..self }
     }
 }
 
@@ -66,7 +75,25 @@ impl Portal {
         let fields =
             [("name", "Test admin"), ("username", "admin"), ("email", "admin@example.org"), ("password", PASSWORD)];
         admin.submit(&portal.setup_link(), "/setup", &fields).await.ok();
+        portal.confirm("admin").await;
         (portal, admin)
+    }
+
+    /// Follows the link in the user's confirmation mail, if mail is on.
+    pub async fn confirm(&self, username: &str) {
+        if let Some(mailbox) = &self.setup.mailbox {
+            let link = mailbox.mail(&format!("{username}@example.org"), "Confirm").await.link(&self.url);
+            self.visitor().submit(&link, "/confirm", &[]).await.ok();
+        }
+    }
+
+    /// Waits until all mail that is due has been written and sent, so that a test can tell what was not.
+    pub async fn mail_settles(&self, admin: &Client) {
+        tokio::time::sleep(std::time::Duration::from_millis(2200)).await;
+        until("the outbox is empty", async || {
+            admin.get("/admin/mail").await.text().contains("No mail waits").then_some(())
+        })
+        .await;
     }
 
     fn switches_user(&self) -> bool {
@@ -161,10 +188,11 @@ impl Portal {
         Api::new(&self.url, self.admin_says(&["token", username]))
     }
 
-    /// Registers and is approved, on a portal with mail off.
+    /// Registers and is approved. The project `-` is none.
     pub async fn member(&self, admin: &Client, username: &str, project: &str) -> Client {
         self.visitor().register(username, &format!("{username}@example.org")).await.ok();
-        admin.submit("/admin", "/approve", &[("project", project)]).await.ok();
+        self.confirm(username).await;
+        admin.submit("/admin?kind=account", "/approve", &[("project", project)]).await.ok();
         self.logged_in(username).await
     }
 
@@ -183,8 +211,11 @@ impl Drop for Portal {
         self.server.take();
         for entry in fs::read_dir(self.data().join("spool")).into_iter().flatten().flatten() {
             if entry.path().extension().is_some_and(|kind| kind == "control") {
-                let _ =
-                    File::options().read(true).write(true).open(entry.path()).map(|pipe| rustix::io::write(pipe, &[0]));
+                let _ = File::options()
+                    .read(true)
+                    .write(true)
+                    .open(entry.path())
+                    .map(|pipe| rustix::io::write(pipe, b"\"Cancel\"\n"));
             }
         }
         if std::thread::panicking() {

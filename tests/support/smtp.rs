@@ -1,5 +1,6 @@
 //! A real SMTP server on loopback, aiosmtpd, which files what it receives in a Maildir.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use mail_parser::{MessageParser, PartType};
@@ -10,7 +11,19 @@ use super::{Process, free_port, until};
 pub struct Smtp {
     pub port: u16,
     server: Option<Process>,
-    folder: TempDir,
+    pub mailbox: Mailbox,
+    _folder: TempDir,
+}
+
+/// All that the server has received.
+#[derive(Clone)]
+pub struct Mailbox(PathBuf);
+
+impl std::ops::Deref for Smtp {
+    type Target = Mailbox;
+    fn deref(&self) -> &Mailbox {
+        &self.mailbox
+    }
 }
 
 pub struct Mail {
@@ -32,7 +45,8 @@ impl Mail {
 impl Smtp {
     /// Has a port, on which nothing listens yet.
     pub fn down() -> Self {
-        Self { port: free_port(), server: None, folder: tempfile::tempdir().unwrap() }
+        let folder = tempfile::tempdir().unwrap();
+        Self { port: free_port(), server: None, mailbox: Mailbox(folder.path().join("maildir")), _folder: folder }
     }
 
     pub async fn start() -> Self {
@@ -45,8 +59,19 @@ impl Smtp {
         let address = format!("127.0.0.1:{}", self.port);
         let mut command = Command::new("aiosmtpd");
         command.args(["--nosetuid", "--listen", &address, "--class", "aiosmtpd.handlers.Mailbox"]);
-        self.server = Some(Process(command.arg(self.folder.path().join("maildir")).spawn().unwrap()));
+        self.server = Some(Process(command.arg(&self.mailbox.0).spawn().unwrap()));
         until("the mail server listens", async || std::net::TcpStream::connect(&address).ok()).await;
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.server.is_some()
+    }
+}
+
+impl Mailbox {
+    /// How many of `to`'s mails have this in their subject.
+    pub fn count(&self, to: &str, subject: &str) -> usize {
+        self.all().iter().filter(|mail| mail.to == to && mail.subject.contains(subject)).count()
     }
 
     pub fn all(&self) -> Vec<Mail> {
@@ -60,7 +85,7 @@ impl Smtp {
             let to = message.header_raw("X-RcptTo").unwrap().trim().into();
             Mail { to, subject: message.subject().unwrap().into(), plain: plain.to_string(), html: html.to_string() }
         };
-        std::fs::read_dir(self.folder.path().join("maildir/new")).unwrap().flatten().map(read).collect()
+        std::fs::read_dir(self.0.join("new")).unwrap().flatten().map(read).collect()
     }
 
     pub async fn mail(&self, to: &str, subject: &str) -> Mail {

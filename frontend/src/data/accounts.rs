@@ -9,8 +9,12 @@ pub enum Status {
     Unconfirmed,
     /// Waits for an admin.
     Pending,
-    Active,
     Rejected,
+    Active,
+    Suspended,
+    Expired,
+    /// For good. Only its name and its ledger remain.
+    Closed,
 }
 
 #[derive(Clone, Debug)]
@@ -26,8 +30,65 @@ pub struct Account {
     pub admin: bool,
     pub unix_account: Option<String>,
     pub created_at: Time,
-    pub rejection: Option<String>,
-    pub reset_asked_at: Option<Time>,
+    /// What the admin said who set the status.
+    pub status_reason: Option<String>,
+    pub expires_at: Option<Time>,
+    pub has_password: bool,
+    pub has_totp: bool,
+}
+
+/// Mail that a user can do without. Mail about their account's security cannot be turned off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Topic {
+    Jobs,
+    Decisions,
+    Allocations,
+    Expiry,
+    Requests,
+    Digest,
+}
+
+#[derive(Debug)]
+pub struct MailChoices {
+    pub muted: Vec<Topic>,
+    /// The `--mail-type` of a job that gives none.
+    pub job_mail: String,
+    /// An address that waits to be confirmed.
+    pub pending_email: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct SshKey {
+    pub id: i64,
+    pub label: String,
+    pub fingerprint: String,
+    pub created_at: Time,
+}
+
+/// A browser that is logged in.
+#[derive(Debug)]
+pub struct Login {
+    pub key: String,
+    pub browser: String,
+    pub client: String,
+    pub created_at: Time,
+    pub current: bool,
+}
+
+/// Who the user is to a provider or a directory.
+#[derive(Debug)]
+pub struct Identity {
+    pub id: i64,
+    pub label: String,
+    pub created_at: Time,
+}
+
+/// The names of the ways to log in that the site has, besides a password.
+#[derive(Clone, Debug, Default)]
+pub struct Providers {
+    pub oidc: Option<String>,
+    pub ldap: Option<String>,
 }
 
 #[derive(Debug)]
@@ -44,12 +105,4 @@ pub struct PasswordRule {
     pub met: bool,
     /// What to do about it.
     pub advice: Option<String>,
-}
-
-/// How mail is doing, for admins.
-#[derive(Debug)]
-pub enum MailHealth {
-    Off,
-    Working,
-    Failing { waiting: i64, error: String },
 }

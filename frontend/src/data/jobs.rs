@@ -41,6 +41,8 @@ pub struct Job {
     pub gpu_seconds: Option<GpuSeconds>,
     /// The same at the card's price.
     pub charged_gpu_seconds: Option<GpuSeconds>,
+    /// The part of that which was given back.
+    pub refunded_gpu_seconds: GpuSeconds,
     /// Whether the viewer may open it.
     #[serde(skip)]
     pub open: bool,

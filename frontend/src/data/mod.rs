@@ -1,15 +1,21 @@
 //! What pages show. The API returns the same values as JSON.
 
 mod accounts;
+mod admin;
 mod jobs;
 mod projects;
+mod requests;
 mod usage;
+mod wish;
 
 pub use accounts::*;
+pub use admin::*;
 pub use jobs::*;
 pub use projects::*;
+pub use requests::*;
 use serde::Serialize;
 pub use usage::*;
+pub use wish::*;
 
 pub type Time = chrono::DateTime<chrono::Utc>;
 

@@ -1,14 +1,32 @@
+use chrono_tz::Tz;
 use scheduler_bridge::units::GpuSeconds;
 use serde::{Deserialize, Serialize};
 
-use super::Time;
+use super::{Grant, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Lead,
+    /// Looks after the members, and sees their use.
+    Manager,
     #[default]
     Member,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lead => "lead",
+            Self::Manager => "manager",
+            Self::Member => "member",
+        }
+    }
+
+    /// Whether someone in this role may give `other` to a person, or take it from them.
+    pub fn governs(self, other: Self) -> bool {
+        self == Self::Lead || (self == Self::Manager && other == Self::Member)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -25,7 +43,14 @@ pub struct Project {
     pub runs_out_at: Option<Time>,
 }
 
-/// Amounts are GPU-seconds at the cards' prices.
+impl Project {
+    /// The viewer is a lead or a manager.
+    pub fn is_managed(&self) -> bool {
+        self.role.is_some_and(|role| role != Role::Member)
+    }
+}
+
+/// Amounts are GPU-seconds at the cards' prices, but for `raw`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Allocation {
     #[serde(skip)]
@@ -36,6 +61,66 @@ pub struct Allocation {
     pub used: GpuSeconds,
     pub held: GpuSeconds,
     pub left: GpuSeconds,
+    /// The time on the cards for which `used` was charged.
+    pub raw: GpuSeconds,
+    /// Empty if all are allowed.
+    pub gpu_types: Vec<String>,
+    pub member_cap: Option<GpuSeconds>,
+    /// What the viewer has used and holds of it.
+    pub own: GpuSeconds,
+}
+
+impl Allocation {
+    /// `zone` is the site's.
+    pub fn terms(&self, zone: Tz) -> Grant {
+        let day = |at: Time| at.with_timezone(&zone).date_naive();
+        let (from, until) = (day(self.starts_at), day(self.ends_at - chrono::Duration::seconds(1)));
+        Grant { gpu_seconds: self.granted, from, until, gpu_types: self.gpu_types.clone(), member_cap: self.member_cap }
+    }
+}
+
+/// A ledger entry that a person decided.
+#[derive(Debug)]
+pub struct Adjustment {
+    pub at: Time,
+    pub kind: String,
+    pub amount: GpuSeconds,
+    pub job: Option<i64>,
+    pub by: String,
+    pub note: String,
+}
+
+#[derive(Debug)]
+pub struct Invitation {
+    pub id: i64,
+    pub project: String,
+    pub email: String,
+    pub role: Role,
+    pub by: String,
+    pub by_admin: bool,
+    /// Whoever has its link then reads that mailbox.
+    pub mailed: bool,
+    pub expires_at: Time,
+}
+
+/// A row of a class list, and what importing it does.
+#[derive(Debug)]
+pub struct ClassRow {
+    pub line: u64,
+    pub name: String,
+    pub email: String,
+    pub username: String,
+    pub role: Role,
+    pub outcome: Result<Enrolment, String>,
+    /// With mail off, where a new user chooses their password.
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enrolment {
+    NewAccount,
+    Joins,
+    AlreadyMember,
 }
 
 #[derive(Debug)]
@@ -43,4 +128,6 @@ pub struct Member {
     pub username: String,
     pub name: String,
     pub role: Role,
+    /// Used and held of the allocation in force, if the viewer may know.
+    pub taken: Option<GpuSeconds>,
 }

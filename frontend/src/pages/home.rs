@@ -4,6 +4,7 @@ use islands::LiveParts;
 use leptos::prelude::*;
 
 use super::cluster::supply;
+use super::projects::no_project;
 use super::usage::chart_or_hint;
 use crate::Page;
 use crate::data::{Cluster, Job, Project, Usage};
@@ -21,7 +22,7 @@ pub struct Home {
 
 fn cards(Home { jobs, projects, cluster, usage }: Home) -> [AnyView; 4] {
     let hours = match projects.as_slice() {
-        [] => empty("You are in no project yet. Ask an admin to add you to one.", None),
+        [] => no_project(),
         projects => balances(projects),
     };
     let list = match jobs.as_slice() {

@@ -2,148 +2,136 @@
 
 use leptos::prelude::*;
 
-use super::projects::ROLES;
-use crate::data::{Account, MailHealth, Paged, Status};
+use crate::data::{Case, Kind, MailHealth, NO_PROJECT, Paged, Role, Wish};
 use crate::frame::frame;
-use crate::ui::form::PostForm;
-use crate::ui::table::pager;
+use crate::ui::form::{hidden, press};
+use crate::ui::requests::{approve_button, back, reject_form, request_link, reset_buttons};
+use crate::ui::table::{filter, pager};
 use crate::ui::text::{counted, when};
-use crate::ui::{Card, Tone, badge, empty, heading, link, notice};
+use crate::ui::{Tone, badge, button, card, empty, group, heading, notice, tabs, text_facts, wish_fields};
 use crate::{Form, Page};
 
 pub struct Inbox {
-    pub waiting: Paged<Account>,
+    pub waiting: Paged<Case>,
     pub projects: Vec<String>,
     pub mail: MailHealth,
 }
 
 pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
-    let tab = |href: &'static str, label: &'static str| {
-        let here = frame().path.starts_with("/admin/users") == (href == "/admin/users");
-        view! {
-            <a href=href aria-current=here.then_some("page")>
-                {label}
-            </a>
-        }
-    };
-    view! {
-        {heading("Admin", None, aside)}
-        <div class="filters">
-            <nav class="tabs" aria-label="Admin">
-                {tab("/admin", "Inbox")}
-                {tab("/admin/users", "Users")}
-            </nav>
-        </div>
-    }
-    .into_any()
+    let sections =
+        [("", "Inbox"), ("/users", "Users"), ("/exceptions", "Exceptions"), ("/mail", "Mail"), ("/audit", "Audit")];
+    vec![heading("Admin", None, aside), tabs("Admin", &sections.map(|(path, label)| (format!("/admin{path}"), label)))]
+        .into_any()
 }
 
-fn mail(health: MailHealth) -> Option<AnyView> {
+pub(super) fn mail(health: MailHealth) -> AnyView {
     match health {
-        MailHealth::Working => None,
-        MailHealth::Off if frame().demo => Some(notice(Tone::Warning, "Mail is off in the demo.")),
-        MailHealth::Off => Some(notice(
+        MailHealth::Working => ().into_any(),
+        MailHealth::Off if frame().demo => notice(Tone::Warning, "Mail is off in the demo."),
+        MailHealth::Off => notice(
             Tone::Warning,
             "Mail is off. Addresses are not confirmed, nobody is told of your decisions, and password resets come to \
-             this inbox. To turn it on, set smtp_url in gpuport.toml in the data folder, and restart.",
-        )),
-        MailHealth::Failing { waiting, error } => Some(notice(
+             the inbox. To turn it on, set smtp_url in gpuport.toml in the data folder, and restart.",
+        ),
+        MailHealth::Failing { waiting, error } => notice(
             Tone::Bad,
             format!(
                 "Mail is not getting through, and will be tried again ({}). The last error was {error}",
                 counted(waiting, "message")
             ),
-        )),
+        ),
     }
 }
 
-fn decision(account: &Account, projects: &[String], form: &Form) -> AnyView {
-    let id = account.id;
-    let choices = projects.iter().map(|name| (name.clone(), name.clone()));
-    let unchosen = (projects.len() != 1).then(|| (String::new(), "Choose…".to_string()));
-    let project = form.field("project", "Project").within(id).select(unchosen.into_iter().chain(choices));
-    let role = form.field("role", "Role").within(id).select(ROLES);
-    let reason = form.field("reason", "Reason, which they are told (optional)").within(id).optional().text();
-    let open = form.get("reason").is_some();
-    view! {
-        {form.general_problems()}
-        <PostForm action=format!("/admin/requests/{id}/approve") class="inline">
-            {project}
-            {role}
-            <button class="primary">"Approve"</button>
-        </PostForm>
-        <details open=open>
-            <summary>"Reject…"</summary>
-            <PostForm action=format!("/admin/requests/{id}/reject") class="inline">
-                {reason}
-                <button class="danger">"Reject"</button>
-            </PostForm>
-        </details>
-    }
-    .into_any()
-}
-
-pub(super) fn reset_link_button(username: &str) -> AnyView {
-    let action = format!("/admin/users/{username}/reset-link");
-    view! {
-        <PostForm action=action>
-            <button>"Make a reset link"</button>
-        </PostForm>
-    }
-    .into_any()
-}
-
-fn request(account: Account, projects: &[String], form: &Form) -> impl IntoView + use<> {
-    let (kind, at, text, decide) = match account.reset_asked_at.filter(|_| account.status == Status::Active) {
-        Some(at) => {
-            let advice = "Anyone can ask in another's name. Give the link only to the person themselves.";
-            let action = format!("/admin/requests/{}/dismiss", account.id);
-            let dismiss = view! {
-                <PostForm action=action>
-                    <button>"Dismiss"</button>
-                </PostForm>
-            };
-            let buttons = view! { <div class="buttons">{reset_link_button(&account.username)}{dismiss}</div> };
-            ("Password reset", at, advice.into(), buttons.into_any())
+fn decision(Case { request, .. }: &Case, projects: &[String]) -> Vec<AnyView> {
+    let approve = match &request.asked {
+        Wish::Reset => return vec![reset_buttons(request)],
+        Wish::Account { project, .. } => {
+            let form = Form::default()
+                .part(&request.id.to_string(), if project.is_some() { request.asked.fields() } else { Vec::new() });
+            let fields = [wish_fields::first_project(&form, projects), wish_fields::role(&form, Role::Lead)];
+            form.posting(
+                format!("/requests/{}/approve", request.id),
+                "inline",
+                fields.into_iter().chain([hidden("back", back().1), press("Approve", "primary")]),
+            )
         }
-        None => ("New account", account.created_at, account.purpose.clone(), decision(&account, projects, form)),
+        _ => group("buttons", [approve_button(request), button(format!("/requests/{}", request.id), "Amend…")]),
     };
-    let doubt = (account.status == Status::Pending && !account.email_confirmed)
-        .then(|| badge(Tone::Warning, "Address not confirmed"));
-    let contact = [account.username, account.email, account.affiliation].into_iter().filter(|part| !part.is_empty());
+    vec![approve, reject_form(request, &Form::default(), false)]
+}
+
+fn row(case: Case, projects: &[String]) -> AnyView {
+    let (decide, Case { request, background, doubts }) = (decision(&case, projects), case);
+    let doubts = doubts.into_iter().map(|doubt| badge(Tone::Warning, doubt)).collect_view();
+    let asked = if request.asked.kind() == Kind::Account { Vec::new() } else { request.asked.facts() };
+    let (id, title) = (request.id.to_string(), request.title());
     view! {
         <li>
+            <input type="checkbox" form="bulk" name="request" value=id aria-label=format!("Tick: {title}") />
             <div>
-                <h3>
-                    <span>{account.name}</span>
-                    {badge(Tone::Neutral, kind)}
-                    {doubt}
-                </h3>
-                <p class="minor">{contact.collect::<Vec<_>>().join(" · ")}" · "{when(at)}</p>
-                <p class="purpose">{text}</p>
+                <h3>{request_link(&request)}{doubts}</h3>
+                <p class="minor">{format!("{} ({}) · ", request.user_name, request.user)}{when(request.created_at)}</p>
+                <p class="purpose">{request.reason.clone()}</p>
+                {text_facts([asked, background].concat())}
             </div>
             <div class="stack">{decide}</div>
         </li>
     }
+    .into_any()
 }
 
-/// `refused` is the form that was sent for one account and could not be carried out.
-pub fn page(Inbox { waiting, projects, mail: health }: Inbox, refused: Option<(i64, Form)>) -> Page {
-    let blank = Form::default();
-    let form_of = |id: i64| refused.as_ref().filter(|(refused, _)| *refused == id).map_or(&blank, |(_, form)| form);
-    let rows: Vec<_> = waiting.items.into_iter().map(|account| (form_of(account.id), account)).collect();
-    let rows: Vec<_> = rows.into_iter().map(|(form, account)| request(account, &projects, form)).collect();
-    let list = match rows.len() {
-        0 => empty("Nothing waits for you. New registrations appear here.", None),
-        _ => view! { <ul class="requests">{rows}</ul> }.into_any(),
+fn bulk(cases: &[Case], projects: &[String], form: &Form) -> AnyView {
+    let uninvited = cases.iter().any(|case| matches!(case.request.asked, Wish::Account { project: None, .. }));
+    let choices =
+        [(NO_PROJECT, "No project yet")].into_iter().chain(projects.iter().map(|name| (name.as_str(), name.as_str())));
+    let project = uninvited.then(|| form.field("project", "Put new accounts in").select(choices));
+    let shown = cases.iter().map(|case| case.request.id.to_string()).collect::<Vec<_>>().join(",");
+    view! {
+        <form method="post" action="/admin/decide" id="bulk" class="bulk">
+            {[hidden("csrf", frame().csrf.clone()), hidden("back", back().1), hidden("shown", shown)]}
+            {Form::default().field("all", "All on this page").checkbox()}
+            <div class="inline">
+                {project}
+                {form.field("answer", "Reason, needed to reject").optional().text()}
+                <button hidden disabled></button>
+                <button class="primary" name="verdict" value="approve">"Approve ticked"</button>
+                <button class="danger" name="verdict" value="reject">"Reject ticked"</button>
+            </div>
+        </form>
+    }
+    .into_any()
+}
+
+/// `form` is a bulk decision that could not be carried out in full.
+pub fn page(Inbox { waiting, projects, mail: health }: Inbox, form: Form) -> Page {
+    let kinds = [
+        ("", "All"),
+        ("account", "Accounts"),
+        ("project", "Projects"),
+        ("top_up", "Top-ups"),
+        ("renewal", "Renewals"),
+        ("limit", "Limits"),
+        ("extension", "Time"),
+        ("network", "Network"),
+    ];
+    let bulk = (waiting.items.len() > 1).then(|| bulk(&waiting.items, &projects, &form));
+    let list = match waiting.items.len() {
+        0 => empty("Nothing waits for you. Registrations, projects, hours and exceptions that people ask for appear here.", None),
+        _ => view! { <ul class="requests">{waiting.items.into_iter().map(|case| row(case, &projects)).collect_view()}</ul> }.into_any(),
     };
-    let body = view! {
-        {admin_heading(None)}
-        {mail(health)}
-        <Card title="Waiting for a decision" aside=Some(link("/admin/projects/new", "New project"))>
-            {list}
-            {pager(waiting.next)}
-        </Card>
-    };
-    Page::new("Inbox", body)
+    let waiting = card(
+        "Waiting for a decision",
+        Some(filter("Kind", "kind", &kinds)),
+        [list, bulk.into_any(), pager(waiting.next).into_any()],
+    );
+    Page::of(
+        "Inbox",
+        [
+            admin_heading(Some(button("/admin/projects/new", "New project"))),
+            mail(health),
+            form.general_problems(),
+            waiting,
+        ],
+    )
 }

@@ -7,13 +7,14 @@ use scheduler_bridge::host::Listing;
 use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::{GpuSeconds, grouped};
 
-use crate::Page;
 use crate::data::{Job, JobProgress, LogPiece};
+use crate::frame::{is_admin, username};
 use crate::ui::allocation::project_link;
-use crate::ui::form::PostForm;
+use crate::ui::form::{PostForm, hidden, submit};
 use crate::ui::jobs::{gpus, state, title};
 use crate::ui::text::{bytes, counted, duration, memory, when};
-use crate::ui::{Card, Tone, facts, heading, link, notice, two_lines};
+use crate::ui::{Card, Tone, button, facts, folded, heading, link, notice, two_lines};
+use crate::{Form, Page};
 
 const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -64,7 +65,9 @@ fn summary(job: &Job) -> AnyView {
             "Run again…"
         </a>
     };
-    let cancel = Some(view! { <div class="buttons">{again}{cancel}</div> }.into_any());
+    let extendable = job.state == JobState::Running && !job.cancel_requested && job.user == username();
+    let more = extendable.then(|| button(format!("/requests/new/extension?job={}", job.id), "Ask for more time…"));
+    let cancel = Some(view! { <div class="buttons">{more}{again}{cancel}</div> }.into_any());
     let name = view! {
         <span>{title(job)}</span>
         {state(job)}
@@ -103,16 +106,37 @@ fn details(job: &Job) -> AnyView {
         ("Ran for", ran.map(IntoAny::into_any)),
         ("Exit code", job.exit_code.map(IntoAny::into_any)),
         ("Held", job.state.is_active().then(|| amount(job.held_gpu_seconds))),
-        ("On the cards", job.gpu_seconds.filter(|_| job.gpu_seconds != job.charged_gpu_seconds).map(amount)),
+        ("On the cards", job.gpu_seconds.map(amount)),
         ("Charged", (!job.state.is_active()).then(|| amount(job.charged_gpu_seconds.unwrap_or_default()))),
+        ("Refunded", (job.refunded_gpu_seconds.0 > 0).then(|| amount(job.refunded_gpu_seconds))),
     ];
     let rows = facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect());
+    let refundable = is_admin() && job.charged_gpu_seconds > Some(job.refunded_gpu_seconds);
+    let refund = refundable.then(|| folded("Refund…", false, refund_form(job, &Form::default())));
     view! {
         <Card id="details" title="Details">
             {rows}
+            {refund}
         </Card>
     }
     .into_any()
+}
+
+fn refund_form(job: &Job, form: &Form) -> AnyView {
+    let parts = [
+        form.general_problems(),
+        hidden("refunded", job.refunded_gpu_seconds.0.to_string()),
+        form.field("hours", "GPU-hours (optional)").optional().hint("Left empty, all that it is charged.").text(),
+        form.field("reason", "Reason, which its owner is told").text(),
+        submit("Refund"),
+    ];
+    form.posting(format!("/jobs/{}/refund", job.id), "stack", parts)
+}
+
+/// Where a refund that was refused is shown again.
+pub fn refund(job: &Job, form: Form) -> Page {
+    let back = link(format!("/jobs/{}", job.id), "Back to the job");
+    Page::panel(format!("Refund job {}", job.id), [refund_form(job, &form), back])
 }
 
 fn files(job: &Job, listing: Listing) -> AnyView {

@@ -1,17 +1,30 @@
 //! One function for each page, and one for each set of parts that an island replaces.
 
 pub mod account;
+pub mod allocations;
+pub mod arrival;
+pub mod audit;
+pub mod class_list;
 pub mod cluster;
 pub mod entry;
 pub mod error;
 pub mod home;
 pub mod inbox;
+pub mod invitation;
 pub mod job;
 pub mod job_form;
 pub mod jobs;
+pub mod keys;
+pub mod members;
+pub mod outbox;
 pub mod password;
 pub mod project;
 pub mod projects;
+pub mod request;
+pub mod request_form;
+pub mod requests;
 pub mod saved;
+pub mod security;
 pub mod usage;
+pub mod user;
 pub mod users;

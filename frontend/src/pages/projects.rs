@@ -1,35 +1,35 @@
-//! The list of projects, and the form for a new one.
+//! The list of projects, and the admins' form for a new one.
 
-use chrono::Months;
 use leptos::prelude::*;
 
-use crate::data::{Paged, Project, Role, Time};
-use crate::frame::{frame, is_admin};
-use crate::ui::allocation::{hours, project_link, spending};
-use crate::ui::form::{PostForm, submit};
+use super::invitation::{answers, offer};
+use crate::data::{Invitation, Offer, Paged, Project};
+use crate::frame::is_admin;
+use crate::ui::allocation::{charged, hours, project_link, spending};
+use crate::ui::form::submit;
 use crate::ui::table::{Column, pager, table};
 use crate::ui::text::last_day;
-use crate::ui::{Card, Panel, action, empty, heading, two_lines};
+use crate::ui::{Card, action, button, empty, group, heading, two_lines, wish_fields};
 use crate::{Form, Page};
 
-pub(super) const ROLES: [(&str, &str); 2] = [("member", "Member"), ("lead", "Lead")];
-
-pub(super) fn role_name(role: Role) -> &'static str {
-    ROLES[usize::from(role == Role::Lead)].1
+fn ways_in() -> AnyView {
+    group(
+        "buttons",
+        [button("/requests/new/join", "Ask to join one"), action("/requests/new/project", "Request a project")],
+    )
 }
 
-/// The day a year after `start`, for a date field.
-pub(super) fn a_year_after(start: Time) -> String {
-    (start.with_timezone(&frame().site_zone).date_naive() + Months::new(12)).to_string()
+pub(super) fn no_project() -> AnyView {
+    empty("You are in no project yet, and jobs need one.", Some(ways_in()))
 }
 
-pub fn list(projects: Paged<Project>) -> Page {
+pub fn list(projects: Paged<Project>, invitations: Vec<Invitation>) -> Page {
     let row = |project: &Project| {
         let mut cells = vec![two_lines(project_link(&project.name), project.title.clone())];
         cells.extend(match &project.allocation {
             Some(now) => [
                 two_lines(spending(now), format!("Until {}", last_day(now.ends_at))),
-                hours(now.used),
+                charged(now.used, now.raw),
                 hours(now.held),
                 hours(now.left),
             ],
@@ -44,43 +44,31 @@ pub fn list(projects: Paged<Project>) -> Page {
         Column::Number("Held"),
         Column::Number("Left"),
     ];
-    let list = match projects.items.as_slice() {
-        [] => empty("You are in no project yet. Ask an admin to add you to one.", None),
-        projects => table(&columns, projects.iter().map(row)),
+    let (list, aside) = match projects.items.as_slice() {
+        [] => (no_project(), None),
+        projects => (table(&columns, projects.iter().map(row)), Some(ways_in())),
     };
-    let body = view! {
-        {heading(
-            "Projects",
-            Some("Amounts are in GPU-hours.".into()),
-            is_admin().then(|| action("/admin/projects/new", "New project")),
-        )}
-        <Card>{list}{pager(projects.next)}</Card>
-    };
-    Page::new("Projects", body)
+    let invitations = invitations.iter().map(|invitation| {
+        let (text, answers) = (offer(invitation), answers(vec![("invitation", invitation.id.to_string())]));
+        view! { <Card><header><p>{text}</p>{answers}</header></Card> }
+    });
+    let aside = if is_admin() { Some(action("/admin/projects/new", "New project")) } else { aside };
+    let parts = [
+        heading("Projects", Some("Amounts are in GPU-hours.".into()), aside),
+        invitations.collect_view().into_any(),
+        view! { <Card>{list}{pager(projects.next)}</Card> }.into_any(),
+    ];
+    Page::of("Projects", parts)
 }
 
-pub fn new(form: Form) -> Page {
-    let body = view! {
-        <Panel title="New project">
-            <PostForm action="/admin/projects/new" class="stack">
-                {form.general_problems()}
-                {form
-                    .field("name", "Short name")
-                    .hint("Jobs give it as --account. Letters, digits, dots, hyphens and underscores.")
-                    .text()}
-                {form.field("title", "Title").text()}
-                <div class="pair">
-                    {form.field("hours", "GPU-hours").default(1000).text()}
-                    {form.field("until", "Valid until").default(a_year_after(frame().now)).input("date", "off")}
-                </div>
-                {form
-                    .field("lead", "Lead (optional)")
-                    .optional()
-                    .hint("A user name. Leads see all of the project's use.")
-                    .text()}
-                {submit("Create the project")}
-            </PostForm>
-        </Panel>
-    };
-    Page::new("New project", body)
+pub fn new(form: Form, offer: Offer) -> Page {
+    let lead = form.field("lead", "Lead (optional)").optional().hint("A user name. Leads invite the members.").text();
+    let fields = wish_fields::project_names(&form).into_iter().chain(wish_fields::grant(&form, &offer, false));
+    Page::panel(
+        "New project",
+        [
+            form.general_problems(),
+            form.posting("/admin/projects/new", "stack", fields.chain([lead, submit("Create the project")])),
+        ],
+    )
 }

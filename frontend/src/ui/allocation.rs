@@ -1,11 +1,12 @@
 //! An allocation at a glance: used, held and left.
 
 use leptos::prelude::*;
+use scheduler_bridge::problem::listed;
 use scheduler_bridge::units::GpuSeconds;
 
 use super::text::{date, last_day};
-use super::{empty, link};
-use crate::data::{Allocation, Project};
+use super::{button, empty, link, two_lines};
+use crate::data::{Allocation, Project, Role};
 
 /// A bar in which each part is a class and its amount. Widths are attributes, since the CSP forbids inline styles.
 pub fn meter(parts: &[(&'static str, f64)], whole: f64) -> AnyView {
@@ -32,9 +33,16 @@ pub fn hours(amount: GpuSeconds) -> AnyView {
     amount.in_hours().into_any()
 }
 
+/// What was charged, with the time on the cards for which it was.
+pub fn charged(charged: GpuSeconds, raw: GpuSeconds) -> AnyView {
+    two_lines(hours(charged), format!("{} on cards", raw.in_hours()))
+}
+
 pub fn balance(project: &Project) -> AnyView {
     let Some(allocation) = &project.allocation else {
-        return empty("No allocation is in force, so no job can be submitted. An admin can grant one.", None);
+        let ask = (project.role == Some(Role::Lead))
+            .then(|| button(format!("/requests/new/renewal?project={}", project.name), "Ask for a renewal"));
+        return empty("No allocation is in force, so no job can be submitted. A lead can ask for one.", ask);
     };
     let figure = |class: &'static str, label: &'static str, amount| {
         view! {
@@ -50,13 +58,24 @@ pub fn balance(project: &Project) -> AnyView {
         Some(at) => format!(" At the recent pace, they last until {}.", date(at)),
         None => String::new(),
     };
+    let types =
+        (!allocation.gpu_types.is_empty()).then(|| format!(" For {} only.", listed(&allocation.gpu_types, "and")));
+    let cap = allocation.member_cap.map(|cap| match project.role {
+        Some(_) => format!(
+            " Each member may use {}, and you have {} of that left.",
+            cap.in_hours(),
+            (cap - allocation.own).in_hours()
+        ),
+        None => format!(" Each member may use {}.", cap.in_hours()),
+    });
+    let terms = [types, cap].into_iter().flatten().collect::<String>();
     view! {
         <dl class="figures">
             {figure("left", "Left", allocation.left)} {figure("used", "Used", allocation.used)}
-            {figure("held", "Held", allocation.held)}
+            {figure("held", "Held", allocation.held)} {figure("raw", "Used, on the cards", allocation.raw)}
         </dl>
         {spending(allocation)}
-        <p class="minor">{format!("Of {granted} GPU-hours, valid until {end}.{outlook}")}</p>
+        <p class="minor">{format!("Of {granted} GPU-hours, valid until {end}.{outlook}{terms}")}</p>
     }
     .into_any()
 }

@@ -1,9 +1,10 @@
 //! Forms. An error stands beside its field, and what was typed is kept, passwords aside.
 
 use leptos::prelude::*;
-use scheduler_bridge::problem::{Fix, Problem};
+use scheduler_bridge::problem::{Fix, Plea, Problem};
 
 use super::{Tone, notice};
+use crate::data::raise_fields;
 use crate::frame::frame;
 
 /// What was typed into a form, and what is wrong with it.
@@ -19,8 +20,46 @@ impl Form {
         self.values.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    pub fn of<'a>(values: impl IntoIterator<Item = (&'a str, String)>) -> Self {
+        Self { values: values.into_iter().map(|(name, value)| (name.into(), value)).collect(), problems: Vec::new() }
+    }
+
+    /// Empty if the field is missing.
+    pub fn text(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
     pub fn value(&self, name: &str) -> String {
-        self.get(name).unwrap_or_default().into()
+        self.text(name).into()
+    }
+
+    /// All that fields of this name hold, each of which may hold several between commas.
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let values = self.values.iter().filter(move |(key, _)| key == name);
+        values.flat_map(|(_, value)| value.split(',')).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    /// On a page with several forms: this one if it was sent from the form named `part`, and otherwise `initial`.
+    pub(crate) fn part(&self, part: &str, initial: crate::data::Facts) -> Self {
+        let mut form = if self.text("part") == part { self.clone() } else { Self::of(initial) };
+        form.set("part", part);
+        form
+    }
+
+    /// It was sent and refused.
+    pub(crate) fn was_sent(&self) -> bool {
+        self.get("csrf").is_some()
+    }
+
+    /// A form that changes something, with the name of its part. `class` is `stack` or `inline`.
+    pub(crate) fn posting(
+        &self,
+        action: impl Into<String>,
+        class: &'static str,
+        parts: impl IntoIterator<Item = AnyView>,
+    ) -> AnyView {
+        let (part, parts) = (self.get("part").map(|part| hidden("part", part)), Vec::from_iter(parts));
+        view! { <PostForm action=action class=class>{part}{parts}</PostForm> }.into_any()
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
@@ -36,11 +75,6 @@ impl Form {
             .map(|each| notice(Tone::Bad, problem(each)))
             .collect_view()
             .into_any()
-    }
-
-    pub(crate) fn field(&self, name: &str, label: &str) -> Field<'_> {
-        let (id, name, label) = (name.into(), name.into(), label.into());
-        Field { form: self, name, label, id, hint: None, default: String::new(), required: true, quiet: false }
     }
 
     /// The errors of one field, as a part that an island can replace.
@@ -72,12 +106,27 @@ pub fn fix_button(fix: &Fix) -> AnyView {
     .into_any()
 }
 
+/// Opens beside the job form, so that what is typed there stays.
+fn plea_link(plea: &Plea) -> AnyView {
+    let (path, fields, label) = match plea {
+        Plea::Project => ("/projects", Vec::new(), "Request or join one"),
+        Plea::Renewal { project } => ("/requests/new/renewal", vec![("project", project.clone())], "Ask for a renewal"),
+        Plea::TopUp { project, short } => {
+            let hours = ("hours", short.hours().ceil().to_string());
+            ("/requests/new/top_up", vec![("project", project.clone()), hours], "Ask for a top-up")
+        }
+        Plea::Limit(raise) => ("/requests/new/limit", raise_fields(raise), "Ask for an exception"),
+    };
+    let href = format!("{path}?{}", serde_urlencoded::to_string(fields).unwrap_or_default());
+    view! { " "<a class="plea" href=href target="_blank">{label}</a> }.into_any()
+}
+
 pub fn problem(problem: &Problem) -> AnyView {
     let line = problem.line.map(|line| format!("Line {line}: ")).unwrap_or_default();
     let fixes = (!problem.fixes.is_empty())
         .then(|| view! { <div class="buttons">{problem.fixes.iter().map(fix_button).collect_view()}</div> });
     view! {
-        <p>{line + &problem.cause}</p>
+        <p>{line + &problem.cause}{problem.plea.as_deref().map(plea_link)}</p>
         {fixes}
     }
     .into_any()
@@ -102,191 +151,6 @@ pub fn choice(name: &str, value: &str, checked: Option<bool>, content: AnyView) 
     .into_any()
 }
 
-pub struct Field<'a> {
-    form: &'a Form,
-    name: String,
-    label: String,
-    id: String,
-    hint: Option<String>,
-    default: String,
-    required: bool,
-    quiet: bool,
-}
-
-impl Field<'_> {
-    pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()).filter(|hint| !hint.is_empty()), ..self }
-    }
-
-    pub fn default(self, default: impl ToString) -> Self {
-        Self { default: default.to_string(), ..self }
-    }
-
-    pub fn optional(self) -> Self {
-        Self { required: false, ..self }
-    }
-
-    /// Its problems are shown elsewhere.
-    pub fn quiet(self) -> Self {
-        Self { quiet: true, ..self }
-    }
-
-    /// As a part that an island can replace.
-    pub fn label(&self) -> AnyView {
-        view! {
-            <label for=self.id.clone() id=format!("{}-label", self.id)>
-                {self.label.clone()}
-            </label>
-        }
-        .into_any()
-    }
-
-    /// Keeps ids apart where a page has several forms with the same fields.
-    pub fn within(self, form: impl std::fmt::Display) -> Self {
-        Self { id: format!("{}-{form}", self.name), ..self }
-    }
-
-    pub fn text(self) -> AnyView {
-        self.input("text", "off")
-    }
-
-    /// `autocomplete` tells password managers what the field is.
-    pub fn input(self, kind: &'static str, autocomplete: &'static str) -> AnyView {
-        let value = (!["password", "file"].contains(&kind)).then(|| self.current());
-        let exact = (!["name", "organization"].contains(&autocomplete)).then_some("off");
-        let control = view! {
-            <input
-                type=kind
-                name=self.name.clone()
-                id=self.id.clone()
-                value=value
-                required=self.required
-                autocomplete=autocomplete
-                autocapitalize=exact
-                spellcheck="false"
-                autofocus=self.is_first_fault()
-                aria-invalid=self.invalid()
-                aria-describedby=self.described_by()
-            />
-        };
-        self.around(control.into_any())
-    }
-
-    pub fn textarea(self, rows: u8, class: &'static str) -> AnyView {
-        // Leptos does not escape a textarea's children. A parser drops the first line break, so one is added.
-        let content = format!("\n{}", html_escape::encode_text(&self.current()));
-        let control = view! {
-            <textarea
-                name=self.name.clone()
-                id=self.id.clone()
-                rows=rows
-                class=class
-                required=self.required
-                spellcheck=(class == "code").then_some("false")
-                autocapitalize=(class == "code").then_some("off")
-                autofocus=self.is_first_fault()
-                aria-invalid=self.invalid()
-                aria-describedby=self.described_by()
-                inner_html=content
-            ></textarea>
-        };
-        self.around(control.into_any())
-    }
-
-    /// Each choice is a value and its label. A value that is none of them is added, so that it is not lost unseen.
-    pub fn select<V: Into<String>, L: Into<String>>(self, choices: impl IntoIterator<Item = (V, L)>) -> AnyView {
-        let (current, mut choices): (_, Vec<(String, String)>) =
-            (self.current(), choices.into_iter().map(|(value, label)| (value.into(), label.into())).collect());
-        if self.form.get(&self.name).is_some() && choices.iter().all(|choice| choice.0 != current) {
-            choices.push((current.clone(), if current.is_empty() { "Not chosen".into() } else { current.clone() }));
-        }
-        let options = choices.into_iter().map(|(value, label)| {
-            let selected = value == current;
-            view! {
-                <option value=value selected=selected>
-                    {label}
-                </option>
-            }
-        });
-        let control = view! {
-            <select
-                name=self.name.clone()
-                id=self.id.clone()
-                autofocus=self.is_first_fault()
-                aria-invalid=self.invalid()
-                aria-describedby=self.described_by()
-            >
-                {options.collect_view()}
-            </select>
-        };
-        self.around(control.into_any())
-    }
-
-    /// Each choice is a value and the content of its card.
-    pub fn cards(self, choices: Vec<(String, AnyView)>) -> AnyView {
-        let current = self.current();
-        let cards =
-            choices.into_iter().map(|(value, content)| choice(&self.name, &value, Some(value == current), content));
-        view! {
-            <fieldset class="field" id=format!("{}-field", self.id)>
-                <legend>{self.label.clone()}</legend>
-                <div class="choices">{cards.collect_view()}</div>
-                {self.form.errors(&self.name, &self.id)}
-            </fieldset>
-        }
-        .into_any()
-    }
-
-    pub fn checkbox(self) -> AnyView {
-        let checked = self.current() == "true";
-        view! {
-            <label class="check">
-                <input type="checkbox" name=self.name value="true" checked=checked />
-                {self.label}
-            </label>
-        }
-        .into_any()
-    }
-
-    fn current(&self) -> String {
-        self.form.get(&self.name).unwrap_or(&self.default).into()
-    }
-
-    fn invalid(&self) -> Option<&'static str> {
-        self.form.problems.iter().any(|problem| problem.field == self.name).then_some("true")
-    }
-
-    /// A refused form opens at its first fault, which on a phone may be far down.
-    fn is_first_fault(&self) -> bool {
-        self.form.get("csrf").is_some() && self.form.problems.first().is_some_and(|problem| problem.field == self.name)
-    }
-
-    fn described_by(&self) -> String {
-        let hint = self.hint.as_ref().map(|_| format!(" {}-hint", self.id)).unwrap_or_default();
-        format!("{}-errors{hint}", self.id)
-    }
-
-    fn around(self, control: AnyView) -> AnyView {
-        let hint = self.hint.clone().map(|hint| {
-            view! {
-                <p class="minor" id=format!("{}-hint", self.id)>
-                    {hint}
-                </p>
-            }
-        });
-        let errors = self.form.errors(if self.quiet { "none" } else { &self.name }, &self.id);
-        view! {
-            <div class="field" id=format!("{}-field", self.id)>
-                {self.label()}
-                {control}
-                {errors}
-                {hint}
-            </div>
-        }
-        .into_any()
-    }
-}
-
 pub fn hidden(name: &'static str, value: impl Into<String>) -> AnyView {
     view! { <input type="hidden" name=name id=(name == "timezone").then_some(name) value=value.into() /> }.into_any()
 }
@@ -298,6 +162,22 @@ pub fn submit(label: &'static str) -> AnyView {
         </div>
     }
     .into_any()
+}
+
+/// `class` is empty, `primary` or `danger`.
+pub fn press(label: impl Into<String>, class: &'static str) -> AnyView {
+    view! { <button class=class>{label.into()}</button> }.into_any()
+}
+
+/// A form that is one button.
+pub fn post_button(
+    action: impl Into<String>,
+    fields: crate::data::Facts,
+    label: &'static str,
+    class: &'static str,
+) -> AnyView {
+    let fields = fields.into_iter().map(|(name, value)| hidden(name, value));
+    Form::default().posting(action, "buttons", fields.chain([press(label, class)]))
 }
 
 /// The only way to write a form that changes something: it carries the CSRF token, as its first field.

@@ -3,7 +3,7 @@
 use leptos::prelude::*;
 use scheduler_bridge::scheduler::JobState;
 
-use super::allocation::hours;
+use super::allocation::{charged, hours};
 use super::table::{Column, table};
 use super::text::{counted, duration, moment, when};
 use super::{Tone, badge, link, two_lines};
@@ -78,7 +78,7 @@ pub fn job_table(jobs: &[Job], show: Show) -> AnyView {
         let owner = if show == Show::Own { String::new() } else { format!("{} · ", job.user) };
         let last = match job.charged_gpu_seconds {
             _ if show == Show::Queue => job.time_limit_minutes.to_string().into_any(),
-            Some(charged) => hours(charged),
+            Some(amount) => charged(amount - job.refunded_gpu_seconds, job.gpu_seconds.unwrap_or_default()),
             None if job.state.is_active() => two_lines(hours(job.held_gpu_seconds), "held"),
             None => hours(Default::default()),
         };

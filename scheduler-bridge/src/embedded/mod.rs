@@ -17,13 +17,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use hardware::{Device, HardwareError, Machine, detect};
 pub use init::init;
 use queue::{Queue, Wait};
-pub(crate) use spool::{Launch, Orders, Spool};
+pub(crate) use spool::{Launch, Order, Orders, Spool};
 pub use supervisor::supervise;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{mpsc, watch};
 
 use crate::host::Host;
 use crate::scheduler::{Cancel, Event, Placement, Scheduler, Ticket};
-use crate::units::JobId;
+use crate::units::{JobId, Minutes};
 
 #[derive(Clone)]
 pub struct Embedded(Arc<Shared>);
@@ -46,8 +46,7 @@ struct State {
 
 enum Stage {
     Waiting(Box<Ticket>),
-    /// Holds the means to cancel it.
-    Started(Arc<Notify>),
+    Started(watch::Sender<Order>),
     Withdrawn,
 }
 
@@ -110,17 +109,27 @@ impl Embedded {
     }
 }
 
+/// Only the latest order counts, and none undoes a cancel.
+fn give(orders: &watch::Sender<Order>, order: Order) {
+    orders.send_if_modified(|last| *last != Order::Cancel && std::mem::replace(last, order) != order);
+}
+
 impl Scheduler for Embedded {
     fn submit(&self, tickets: Vec<Ticket>) {
         let mut state = self.state();
-        let known = state.jobs.len();
+        let mut changed = false;
         for ticket in tickets {
-            if !state.jobs.contains_key(&ticket.job) {
+            if state
+                .jobs
+                .get(&ticket.job)
+                .is_none_or(|stage| matches!(stage, Stage::Waiting(old) if old.caps != ticket.caps))
+            {
                 state.queue.add(ticket.job, ticket.needs.clone(), ticket.caps.clone());
                 state.jobs.insert(ticket.job, Stage::Waiting(Box::new(ticket)));
+                changed = true;
             }
         }
-        if state.jobs.len() > known {
+        if changed {
             self.start_what_can(&mut state);
         }
     }
@@ -129,12 +138,18 @@ impl Scheduler for Embedded {
         let mut state = self.state();
         for (job, when) in jobs {
             match state.jobs.get(job) {
-                Some(Stage::Started(cancel)) if *when == Cancel::Always => cancel.notify_one(),
+                Some(Stage::Started(orders)) if *when == Cancel::Always => give(orders, Order::Cancel),
                 Some(Stage::Started(_) | Stage::Withdrawn) => {}
                 Some(Stage::Waiting(_)) | None => self.withdraw_one(&mut state, *job),
             }
         }
         self.start_what_can(&mut state);
+    }
+
+    fn set_time_limit(&self, job: JobId, limit: Minutes) {
+        if let Some(Stage::Started(orders)) = self.state().jobs.get(&job) {
+            give(orders, Order::Limit(limit));
+        }
     }
 
     fn forget(&self, job: JobId) {

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
-use super::Embedded;
+use super::{Embedded, Order};
 use crate::host::Owner;
 use crate::rules::Needs;
 use crate::scheduler::{JobState, Placement, Ticket};
@@ -53,7 +53,7 @@ impl Embedded {
         let placement =
             Placement { node: "probe".into(), partition: None, gpu_type: None, cards: Vec::new(), simulated: false };
         let _ = self.0.spool.remove(JOB);
-        let outcome = self.follow(&self.launch(ticket, placement), &Notify::new()).await;
+        let outcome = self.follow(&self.launch(ticket, placement), watch::channel(Order::None).1).await;
         let _ = self.0.spool.remove(JOB);
         if outcome.state == JobState::Completed {
             return None;

@@ -1,15 +1,14 @@
 //! Follows one job from its start to its outcome.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::Interest;
 use tokio::net::unix::pipe::Sender;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
 use super::supervisor::not_started;
-use super::{Embedded, Launch, Stage, State};
+use super::{Embedded, Launch, Order, Stage, State};
 use crate::scheduler::{Event, Outcome};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -17,11 +16,11 @@ const RETRY: Duration = Duration::from_secs(1);
 impl Embedded {
     /// Starts the job, or picks it up if it was started before.
     pub(super) fn begin(&self, state: &mut State, launch: Launch) {
-        let (this, job, cancel) = (self.clone(), launch.ticket.job, Arc::new(Notify::new()));
-        state.jobs.insert(job, Stage::Started(cancel.clone()));
+        let (this, job, (orders, given)) = (self.clone(), launch.ticket.job, watch::channel(Order::None));
+        state.jobs.insert(job, Stage::Started(orders));
         self.report(Event::Started { job, at: launch.at, placement: launch.placement.clone() });
         tokio::spawn(async move {
-            let outcome = this.follow(&launch, &cancel).await;
+            let outcome = this.follow(&launch, given).await;
             let mut state = this.state();
             state.queue.remove(job);
             this.report(Event::Ended { job, outcome });
@@ -29,10 +28,10 @@ impl Embedded {
         });
     }
 
-    pub(super) async fn follow(&self, launch: &Launch, cancel: &Notify) -> Outcome {
+    pub(super) async fn follow(&self, launch: &Launch, mut orders: watch::Receiver<Order>) -> Outcome {
         let job = launch.ticket.job;
         loop {
-            match self.try_follow(launch, cancel).await {
+            match self.try_follow(launch, &mut orders).await {
                 Ok(outcome) => return outcome,
                 Err(error) if !self.0.spool.has(job) => return not_started(&error),
                 // The job may be running, so its cards stay taken until we know.
@@ -42,14 +41,15 @@ impl Embedded {
         }
     }
 
-    async fn try_follow(&self, launch: &Launch, cancel: &Notify) -> io::Result<Outcome> {
+    async fn try_follow(&self, launch: &Launch, orders: &mut watch::Receiver<Order>) -> io::Result<Outcome> {
         if let Some(pipe) = self.0.host.spawn(launch.clone()).await? {
             let pipe = Sender::from_owned_fd(pipe)?;
             loop {
                 tokio::select! {
                     broken = pipe.ready(Interest::ERROR) => break broken.map(drop)?,
-                    () = cancel.notified() => {
-                        self.0.host.signal(launch.ticket.job).await.inspect_err(|_| cancel.notify_one())?;
+                    Ok(()) = orders.changed() => {
+                        let order = *orders.borrow();
+                        self.0.host.signal(launch.ticket.job, order).await.inspect_err(|_| orders.mark_changed())?;
                     }
                 }
             }

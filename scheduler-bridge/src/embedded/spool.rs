@@ -1,7 +1,7 @@
 //! What links the portal to a running job across a restart: two files a job, in a folder that no job can see.
 //!
 //! `ID.record` holds the supervisor's orders on its first line and, once the job has ended, the outcome on its second.
-//! It is made once, so no job runs twice. `ID.control` is a pipe that the supervisor reads: a byte cancels the job,
+//! It is made once, so no job runs twice. `ID.control` is a pipe on which the supervisor reads orders,
 //! and a pipe without a reader means that the supervisor is gone. No process id is kept, so none can be mistaken.
 
 use std::fs::File;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Device;
 use crate::host::Identity;
 use crate::scheduler::{JobState, Outcome, Placement, Ticket};
-use crate::units::JobId;
+use crate::units::{JobId, Minutes};
 
 /// What the server asks to have started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +36,14 @@ pub(crate) struct Orders {
     pub launch: Launch,
     pub identity: Identity,
     pub data_dir: PathBuf,
+}
+
+/// What a supervisor is told while its job runs, as a line of JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    None,
+    Cancel,
+    Limit(Minutes),
 }
 
 /// The server owns this folder, and root works in it, so links are never followed.
@@ -74,8 +82,9 @@ impl Spool {
         }
     }
 
-    pub fn signal(&self, job: JobId) -> io::Result<()> {
-        match self.watch(job)?.map(|pipe| rustix::io::write(pipe, &[0])) {
+    pub fn signal(&self, job: JobId, order: Order) -> io::Result<()> {
+        let line = serde_json::to_string(&order)? + "\n";
+        match self.watch(job)?.map(|pipe| rustix::io::write(pipe, line.as_bytes())) {
             None | Some(Ok(_) | Err(Errno::PIPE | Errno::AGAIN)) => Ok(()),
             Some(Err(error)) => Err(error.into()),
         }
@@ -101,7 +110,7 @@ impl Spool {
         let (_, outcome, last_alive) = self.lines(launch.ticket.job)?;
         Ok(serde_json::from_slice(&outcome).unwrap_or_else(|_| Outcome {
             state: JobState::NodeFail,
-            elapsed_seconds: (last_alive - launch.at).clamp(0, launch.ticket.needs.time_limit.seconds()),
+            elapsed_seconds: (last_alive - launch.at).max(0),
             exit_code: None,
             reason: Some("The machine restarted, or the job's supervisor was killed, while the job ran.".into()),
         }))

@@ -1,11 +1,11 @@
-//! The small process that stands beside each job. It enforces the time limit, obeys a cancel, and writes the outcome.
+//! The small process that stands beside each job. It enforces the time limit, obeys orders, and writes the outcome.
 //! It needs nothing from the portal, so a job outlives a restart.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::Child;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
@@ -15,8 +15,10 @@ use rustix::process::{
 use serde::Deserialize;
 
 use super::sandbox;
-use super::spool::{self, Orders};
+use super::spool::{self, Launch, Order, Orders};
+use crate::rules::Needs;
 use crate::scheduler::{JobState, Outcome};
+use crate::units::Minutes;
 
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -73,8 +75,7 @@ fn run(orders: &Orders, record: &File) -> io::Result<Outcome> {
     let init = reports.next().and_then(|status| Pid::from_raw(status.child_pid?));
     let init = init.and_then(|init| pidfd_open(init, PidfdFlags::empty()).ok());
 
-    let limit = Duration::from_secs(orders.launch.ticket.needs.time_limit.seconds().unsigned_abs());
-    let stopped = watch(&bubblewrap, init.as_ref(), record, began + limit);
+    let stopped = watch(&bubblewrap, init.as_ref(), record, &orders.launch, began);
 
     // When its first process dies, the kernel kills every other process in the sandbox.
     // That first process is reaped last, so once we have no child left, the cards are free.
@@ -105,10 +106,12 @@ fn watch(
     bubblewrap: &Child,
     init: Option<&OwnedFd>,
     record: &File,
-    mut deadline: Instant,
+    launch: &Launch,
+    began: Instant,
 ) -> io::Result<Option<JobState>> {
     let (exit, control) = (pidfd_open(Pid::from_child(bubblewrap), PidfdFlags::empty())?, io::stdin());
-    let mut stopped = None;
+    let after = |limit: Minutes| began + Duration::from_secs(limit.min(Needs::LONGEST).seconds().unsigned_abs());
+    let (mut stopped, mut deadline) = (None, after(launch.ticket.needs.time_limit));
     loop {
         let mut sources = [PollFd::new(&exit, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
         let listening = if stopped.is_none() { 2 } else { 1 };
@@ -117,7 +120,15 @@ fn watch(
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let [exited, cancelled] = sources.map(|source| !source.revents().is_empty());
+        let [exited, told] = sources.map(|source| !source.revents().is_empty());
+        let mut cancelled = false;
+        for order in if told { read_orders(&control)? } else { Vec::new() } {
+            match order {
+                Order::None => {}
+                Order::Cancel => cancelled = true,
+                Order::Limit(limit) => deadline = after(limit),
+            }
+        }
         let overdue = Instant::now() >= deadline;
         if exited || (overdue && stopped.is_some()) {
             return Ok(stopped);
@@ -127,7 +138,15 @@ fn watch(
             deadline = Instant::now() + GRACE;
             let _ = init.map(|init| pidfd_send_signal(init, Signal::TERM));
         }
+        // The time is counted from the start, so that setting the date changes no charge.
         // A full disk must not stop the job's limits from being enforced.
-        let _ = record.set_modified(SystemTime::now());
+        let _ = record.set_modified(UNIX_EPOCH + Duration::from_secs(launch.at.unsigned_abs()) + began.elapsed());
     }
+}
+
+/// Each order is one short write, and the buffer holds a whole pipe, so none is read in part.
+fn read_orders(control: &io::Stdin) -> io::Result<Vec<Order>> {
+    let mut bytes = vec![0; 64 << 10];
+    let length = rustix::io::read(control, &mut bytes[..])?;
+    Ok(serde_json::Deserializer::from_slice(&bytes[..length]).into_iter().map_while(Result::ok).collect())
 }

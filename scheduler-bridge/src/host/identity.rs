@@ -25,19 +25,21 @@ pub struct Owner {
     pub projects: Vec<(u32, String)>,
 }
 
-/// The ids that the helper may use, from `helper.toml` in the data folder.
+/// What the helper may do, from `helper.toml` in the data folder.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Policy {
     /// The first is the server's own. Account N has the uid and gid 2N + 1 above it, and project N the gid 2N + 2.
     reserved_ids: [u32; 2],
     linked_uids: [u32; 2],
+    /// The program that makes a Unix account, and its arguments.
+    pub provision: Vec<String>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         // Above the ranges that Debian, systemd, subuid and SSSD hand out, and below 2³¹.
-        Self { reserved_ids: [2_100_000_000, 2_100_999_999], linked_uids: [1000, 60_000] }
+        Self { reserved_ids: [2_100_000_000, 2_100_999_999], linked_uids: [1000, 60_000], provision: Vec::new() }
     }
 }
 
@@ -61,6 +63,9 @@ impl Policy {
         if *reserved.start() < 1000 || *linked.start() == 0 || *reserved.end() >= 1 << 31 || overlap {
             let rule = "reserved_ids must lie between 1000 and 2³¹, apart from linked_uids, which must exclude root";
             return Err(refusal(format!("{}: {rule}", Self::FILE)));
+        }
+        if policy.provision.first().is_some_and(|program| !program.starts_with('/')) {
+            return Err(refusal(format!("{}: provision must name its program by its full path", Self::FILE)));
         }
         Ok(policy)
     }
@@ -99,7 +104,12 @@ impl Policy {
     }
 }
 
-fn refusal(message: String) -> io::Error {
+/// By name alone, even if the name is all digits.
+pub fn uid_of(unix_account: &str) -> Option<u32> {
+    Some(User::from_name(unix_account).ok()??.uid.as_raw())
+}
+
+pub(super) fn refusal(message: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, message)
 }
 

@@ -7,6 +7,7 @@ mod files;
 mod helper;
 mod identity;
 mod mounts;
+mod provision;
 mod start;
 mod verbs;
 
@@ -19,12 +20,13 @@ pub use files::{Entry, Listing};
 pub(crate) use files::{make_folder, open_regular};
 pub use helper::serve as serve_helper;
 pub(crate) use identity::Identity;
-pub use identity::Owner;
+pub use identity::{Owner, uid_of};
 pub(crate) use mounts::{enter_private_namespace, stage};
+pub use provision::Person;
 pub use start::{DataDir, StartError};
 use verbs::{Access, Answer, Verb, Verbs};
 
-use crate::embedded::Launch;
+use crate::embedded::{Launch, Order};
 use crate::units::JobId;
 
 #[derive(Clone)]
@@ -32,13 +34,23 @@ pub struct Host(Arc<Channel>);
 
 enum Channel {
     InProcess(Verbs),
-    Helper(OwnedFd),
+    Helper { socket: OwnedFd, provisions: bool },
 }
 
 impl Host {
     /// Whether owners have uids of their own, which linking an account needs.
     pub fn has_helper(&self) -> bool {
-        matches!(*self.0, Channel::Helper(_))
+        matches!(*self.0, Channel::Helper { .. })
+    }
+
+    /// Whether the site has a command that makes Unix accounts.
+    pub fn provisions(&self) -> bool {
+        matches!(*self.0, Channel::Helper { provisions: true, .. })
+    }
+
+    /// Has the site's command make the Unix account, unless it exists.
+    pub async fn provision(&self, person: Person) -> io::Result<()> {
+        self.ask(Verb::Provision(person)).await.map(drop)
     }
 
     /// Checks that jobs can run as `owner`.
@@ -71,9 +83,8 @@ impl Host {
         Ok(self.ask(Verb::Spawn(Box::new(launch))).await?.descriptor)
     }
 
-    /// Tells a job's supervisor to end it.
-    pub(crate) async fn signal(&self, job: JobId) -> io::Result<()> {
-        self.ask(Verb::Signal(job)).await.map(drop)
+    pub(crate) async fn signal(&self, job: JobId, order: Order) -> io::Result<()> {
+        self.ask(Verb::Signal(job, order)).await.map(drop)
     }
 
     async fn open(&self, owner: &Owner, path: &str, access: Access) -> io::Result<Answer> {
@@ -84,7 +95,7 @@ impl Host {
         let channel = self.0.clone();
         tokio::task::spawn_blocking(move || match &*channel {
             Channel::InProcess(verbs) => verbs.perform(verb),
-            Channel::Helper(socket) => helper::ask(socket, &verb),
+            Channel::Helper { socket, .. } => helper::ask(socket, &verb),
         })
         .await?
     }

@@ -115,7 +115,10 @@ impl DataDir {
                 std::process::exit(1)
             }
         });
-        Ok(Host(Arc::new(Channel::Helper(ours))))
+        Ok(Host(Arc::new(Channel::Helper {
+            socket: ours,
+            provisions: policy.is_some_and(|policy| !policy.provision.is_empty()),
+        })))
     }
 
     /// For commands that open the database while the server is down: no file may come to belong to root.

@@ -1,4 +1,4 @@
-//! The three things that the server can ask for. The helper runs this as root, so it trusts nothing in a request.
+//! The few things that the server can ask for. The helper runs this as root, so it trusts nothing in a request.
 
 use std::fs::File;
 use std::io;
@@ -12,14 +12,16 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{self, Listing};
 use super::identity::{Identity, Owner, Policy};
-use crate::embedded::{Launch, Orders, Spool};
+use super::provision::{self, Person};
+use crate::embedded::{Launch, Order, Orders, Spool};
 use crate::units::JobId;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Verb {
     Spawn(Box<Launch>),
     Open { owner: Owner, path: String, access: Access },
-    Signal(JobId),
+    Signal(JobId, Order),
+    Provision(Person),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -62,7 +64,11 @@ impl Verbs {
     pub fn perform(&self, verb: Verb) -> io::Result<Answer> {
         match verb {
             Verb::Spawn(launch) => self.spawn(*launch).map(Answer::with),
-            Verb::Signal(job) => self.spool.signal(job).map(|()| Answer::default()),
+            Verb::Signal(job, order) => self.spool.signal(job, order).map(|()| Answer::default()),
+            Verb::Provision(person) => {
+                let command = self.policy.as_ref().map_or(&[][..], |policy| &policy.provision);
+                provision::run(command, &person).map(|()| Answer::default())
+            }
             Verb::Open { owner, path, access } => self.identify(&owner)?.in_home(|home| match access {
                 Access::Home => Ok(Answer::default()),
                 Access::Read => {

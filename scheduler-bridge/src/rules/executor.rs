@@ -7,7 +7,7 @@ use crate::request::{JobRequest, When};
 
 /// Honoured, or of no consequence.
 const HONOURED: &str = "account array begin comment constraint cpus-per-gpu cpus-per-task dependency error exclude \
-    exclusive gpus gpus-per-node gpus-per-socket gpus-per-task gres ignore-pbs job-name mem mem-per-cpu mem-per-gpu \
+    exclusive gpus gpus-per-node gpus-per-socket gpus-per-task gres ignore-pbs job-name mail-type mem mem-per-cpu mem-per-gpu \
     mincpus no-requeue nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output parsable partition qos \
     quiet time time-min verbose";
 
@@ -30,6 +30,11 @@ pub fn check(request: &JobRequest, exam: &mut Examination) {
         exam.findings.push(cannot(containers[0], &format!("--{}: it runs no containers", containers[0])).or_try([fix]));
     }
     for option in options {
+        if option == "mail-user" {
+            let cause = "Job mail goes to your account's confirmed address, whatever --mail-user says.";
+            exam.warnings.push(Finding::new(option, option, cause).or_remove());
+            continue;
+        }
         // Jobs start with a clean environment, which is all that --export can do unless it gives values.
         let essential = is_among(ESSENTIAL, option)
             || (option == "export" && request.text(option).is_some_and(|names| names.contains('=')));

@@ -3,7 +3,7 @@
 use super::layout::Layout;
 use super::packing::{cards, ceiling};
 use super::reach::{Candidate, Reach};
-use super::{Court, Examination, Finding, gpu_option, with_gpu_type};
+use super::{Court, Examination, Finding, Raise, gpu_option, with_gpu_type};
 use crate::problem::{Fix, listed};
 use crate::request::JobRequest;
 use crate::site::{NodeGroup, Site};
@@ -35,22 +35,23 @@ pub(super) fn cpu_options(request: &JobRequest) -> [&'static str; 3] {
 
 /// Fills in the time limit, and keeps the partitions and GPU types that allow it.
 fn time(site: &Site, request: &JobRequest, reach: &mut Reach, exam: &mut Examination) {
-    let of_partition = |name: &str| site.partitions[name].max_time.unwrap_or(site.limits.max_time);
+    let (raise, general) = (&exam.raise, exam.raise.time(site.limits.max_time));
+    let of_partition = |name: &str| site.partitions[name].max_time.map_or(general, |most| raise.time(most));
     let of_group = |group: &NodeGroup| {
         let wanted = |name: &&String| {
             reach.layout.gpus.iter().any(|want| want.gpu_type.as_ref().is_none_or(|wanted| wanted == *name))
         };
-        let by_type =
-            group.gpus.keys().filter(wanted).map(|name| site.gpus[name].max_time.unwrap_or(Minutes::UNLIMITED)).max();
+        let by_type = group
+            .gpus
+            .keys()
+            .filter(wanted)
+            .map(|name| raise.time(site.gpus[name].max_time.unwrap_or(Minutes::UNLIMITED)))
+            .max();
         let usable = group.partitions.iter().filter(|name| reach.partitions.contains(&name.as_str()));
-        usable
-            .map(|name| of_partition(name))
-            .max()
-            .unwrap_or(site.limits.max_time)
-            .min(by_type.unwrap_or(Minutes::UNLIMITED))
+        usable.map(|name| of_partition(name)).max().unwrap_or(general).min(by_type.unwrap_or(Minutes::UNLIMITED))
     };
     let limits: Vec<_> = reach.candidates.iter().map(|each| (each.group, of_group(each.group))).collect();
-    let most = reach.groups().map(of_group).max().unwrap_or(site.limits.max_time);
+    let most = reach.groups().map(of_group).max().unwrap_or(general);
     let default = reach
         .partitions
         .iter()
@@ -85,7 +86,9 @@ fn time(site: &Site, request: &JobRequest, reach: &mut Reach, exam: &mut Examina
         None => "A job".into(),
     };
     let cause = format!("{whose} may run for {most} at most, and this one asks for {limit}.");
-    exam.findings.push(Finding::new("time", "time", cause).or_lower(["time"]).or_try(elsewhere(site, request)));
+    let raise = Some(Raise { time_minutes: Some(limit), ..Raise::default() });
+    exam.findings
+        .push(Finding::new("time", "time", cause).or_raise(raise).or_lower(["time"]).or_try(elsewhere(site, request)));
 }
 
 /// Keeps the nodes that are large enough. Returns whether there are any.
@@ -227,7 +230,8 @@ pub fn find(court: &Court, request: &JobRequest, mut reach: Reach, exam: &mut Ex
         let wanted =
             |name: &String| layout.gpus.iter().any(|want| want.gpu_type.as_ref().is_none_or(|wanted| wanted == name));
         let lasts = |name: &String| {
-            chosen.is_none() || site.gpus[name].max_time.is_none_or(|most| most >= exam.needs.time_limit)
+            chosen.is_none()
+                || site.gpus[name].max_time.is_none_or(|most| exam.raise.time(most) >= exam.needs.time_limit)
         };
         let found = groups
             .iter()

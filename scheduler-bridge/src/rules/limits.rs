@@ -1,11 +1,11 @@
-//! The limits that do not come from hardware: QoS, job counts, and the project's budget.
+//! The limits that do not come from hardware: QoS, job counts, and the rest.
 
 use super::fit::cpu_options;
-use super::{Court, Examination, Finding, gpu_option};
+use super::{Court, Examination, Finding, Raise, gpu_option};
 use crate::problem::{Fix, brief, by_likeness, listed};
 use crate::request::JobRequest;
 use crate::site::Qos;
-use crate::units::{GpuSeconds, grouped};
+use crate::units::GpuSeconds;
 
 const MAX_NAME_CHARS: usize = 200;
 /// These ask for things that a site file does not describe.
@@ -21,59 +21,38 @@ const UNKNOWABLE: [&str; 9] = [
     "tmp",
 ];
 
-/// Fills in the project that pays, and returns what it has left if that is to be checked.
-fn account(court: &Court, request: &JobRequest, exam: &mut Examination) -> Option<GpuSeconds> {
-    let asked = request.text("account").unwrap_or_default().to_lowercase();
-    exam.needs.account = asked.clone();
-    let projects = court.standing.projects.as_ref()?;
-    let cause = match projects.iter().find(|(name, _)| *name == asked || (asked.is_empty() && projects.len() == 1)) {
-        Some((name, Some(left))) => {
-            exam.needs.account = name.clone();
-            return Some(*left);
-        }
-        Some((name, None)) => format!("Project {name} has no allocation in force. Ask an admin for GPU-hours."),
-        None if projects.is_empty() => "You are in no project. Ask an admin to add you to one.".into(),
-        None if asked.is_empty() => "You are in several projects, so the job must say which one pays.".into(),
-        None => format!("You are not a member of a project named “{}”.", brief(&asked)),
-    };
-    exam.findings.push(Finding::new("account", "account", cause).or_try(other_projects(court)));
-    None
-}
-
-fn other_projects(court: &Court) -> Vec<Fix> {
-    court
-        .standing
-        .projects
-        .iter()
-        .flatten()
-        .filter(|(_, left)| left.is_some())
-        .take(6)
-        .map(|(name, _)| Fix::set("account", name))
-        .collect()
-}
-
 fn qos<'a>(court: &Court<'a>, request: &JobRequest, exam: &mut Examination) -> Option<(&'a str, &'a Qos)> {
     let (all, account) = (&court.site.qos, &exam.needs.account);
-    let open = |qos: &Qos| court.standing.projects.is_none() || qos.admits(account);
+    let open = |name: &String, qos: &Qos| {
+        court.standing.projects.is_none() || qos.admits(account) || exam.raise.qos.contains(name)
+    };
     let asked = request.text("qos").or_else(|| Some(all.iter().find(|(_, qos)| qos.default)?.0))?;
-    let usable = all.iter().filter(|(_, qos)| open(qos)).map(|(name, _)| name.as_str());
-    let cause = match all.iter().find(|(name, _)| name.eq_ignore_ascii_case(asked)) {
-        Some((name, qos)) if open(qos) => return Some((name, qos)),
+    let usable = all.iter().filter(|(name, qos)| open(name, qos)).map(|(name, _)| name.as_str());
+    let found = all.iter().find(|(name, _)| name.eq_ignore_ascii_case(asked));
+    let cause = match found {
+        Some((name, qos)) if open(name, qos) => return Some((name, qos)),
         Some((name, _)) => format!("Project {account} may not use the QoS {name}."),
         None if all.is_empty() => format!("There is no QoS “{}”. This site has none.", brief(asked)),
         None => format!("There is no QoS “{}”. You can use {} here.", brief(asked), listed(usable.clone(), "and")),
     };
+    let raise = found.map(|(name, _)| Raise { qos: vec![name.clone()], ..Raise::default() });
     let others = by_likeness(asked, usable).into_iter().map(|(_, name)| Fix::set("qos", name));
-    exam.findings.push(Finding::new("QoS name", "qos", cause).or_try(others).or_remove());
+    exam.findings.push(Finding::new("QoS name", "qos", cause).or_try(others).or_remove().or_raise(raise));
     None
 }
 
+fn raised(limit: u32, to: Option<u32>) -> u32 {
+    limit.max(to.unwrap_or(0))
+}
+
 fn per_job(court: &Court, request: &JobRequest, (name, qos): (&str, &Qos), exam: &mut Examination) {
-    let needs = &exam.needs;
+    let (needs, raise) = (&exam.needs, &exam.raise);
     let (gpus_at, memory_at) = (gpu_option(request), request.memory.map_or("mem", |memory| memory.option()));
     let over = |asked: i64, most: Option<u32>| most.filter(|most| asked > i64::from(*most));
     let gpu_seconds = GpuSeconds(needs.time_limit.seconds().saturating_mul(needs.gpus));
-    let most_gpus = qos.max_gpus.into_iter().chain(qos.running_gpus_per_user).min();
+    let most_gpus =
+        qos.max_gpus.into_iter().chain(qos.running_gpus_per_user).min().map(|most| raised(most, raise.gpus));
+    let waived = raise.time_minutes.is_some_and(|most| needs.time_limit <= most);
     let broken = [
         over(needs.gpus, most_gpus).map(|most| {
             (
@@ -95,9 +74,10 @@ fn per_job(court: &Court, request: &JobRequest, (name, qos): (&str, &Qos), exam:
             .filter(|most| needs.memory > *most)
             .map(|most| ("QoS memory", vec![memory_at], format!("{most} of memory"), needs.memory.to_string())),
         qos.max_time
+            .map(|most| raise.time(most))
             .filter(|most| needs.time_limit > *most)
             .map(|most| ("QoS time", vec!["time"], most.to_string(), needs.time_limit.to_string())),
-        qos.max_gpu_hours.filter(|most| gpu_seconds > GpuSeconds::from_hours((*most).into())).map(|most| {
+        qos.max_gpu_hours.filter(|most| gpu_seconds > GpuSeconds::from_hours((*most).into()) && !waived).map(|most| {
             (
                 "QoS GPU-hours",
                 vec!["time", gpus_at],
@@ -109,12 +89,18 @@ fn per_job(court: &Court, request: &JobRequest, (name, qos): (&str, &Qos), exam:
     for (rule, options, limit, asked) in broken.into_iter().flatten() {
         let cause = format!("Under {name} a job may have at most {limit}, and this one asks for {asked}.");
         let others = court.site.qos.keys().filter(|other| *other != name).map(|other| Fix::set("qos", other));
+        let raise = match rule {
+            "QoS GPUs" => u32::try_from(needs.gpus).ok().map(|gpus| Raise { gpus: Some(gpus), ..Raise::default() }),
+            "QoS time" | "QoS GPU-hours" => Some(Raise { time_minutes: Some(needs.time_limit), ..Raise::default() }),
+            _ => None,
+        };
         let shared = request.has("exclusive").then(|| Fix::remove("exclusive"));
         exam.findings.push(
             Finding::new(rule, if rule == "QoS GPUs" { gpus_at } else { options[0] }, cause)
                 .or_try(others)
                 .or_lower(options)
-                .or_try(shared),
+                .or_try(shared)
+                .or_raise(raise),
         );
     }
 }
@@ -132,7 +118,8 @@ fn counts(court: &Court, request: &JobRequest, qos: Option<(&str, &Qos)>, exam: 
     let in_qos = qos.and_then(|(name, qos)| {
         Some((qos.jobs_per_user?, active.get(name).copied().unwrap_or(0), format!(" under {name}")))
     });
-    let mut caps = [(limits.jobs_per_user, active.values().sum(), String::new())].into_iter().chain(in_qos);
+    let caps = [(limits.jobs_per_user, active.values().sum(), String::new())].into_iter().chain(in_qos);
+    let mut caps = caps.map(|(most, have, scope)| (raised(most, exam.raise.jobs), have, scope));
     if let Some((most, have, scope)) =
         caps.find(|(most, have, _)| exam.needs.copies.saturating_add((*have).into()) > (*most).into())
     {
@@ -146,46 +133,24 @@ fn counts(court: &Court, request: &JobRequest, qos: Option<(&str, &Qos)>, exam: 
             format!("A user may have {most} jobs waiting or running{scope}. You have {have}, and {asked}.{room}");
         let finding =
             Finding::new("job count", if request.array.is_some() { "array" } else { "" }, cause).or_lower(["array"]);
+        let jobs = u32::try_from(exam.needs.copies.saturating_add(have.into())).ok();
+        let finding = finding.or_raise(Some(Raise { jobs, ..Raise::default() }));
         exam.findings.push(finding.or_try(court.site.qos.keys().map(|other| Fix::set("qos", other))));
     }
 }
 
-fn budget(court: &Court, request: &JobRequest, left: GpuSeconds, exam: &mut Examination) {
-    let needs = &exam.needs;
-    if needs.total_hold() <= left.max(GpuSeconds(0)) {
-        return;
-    }
-    let mut figures = [needs.total_hold(), left].map(|amount| format!("{} GPU-hours", amount.in_hours()));
-    if figures[0] == figures[1] {
-        figures = [needs.total_hold(), left].map(|amount| format!("{} GPU-seconds", grouped(amount.0.unsigned_abs())));
-    }
-    let ([hold, left], tasks) =
-        (figures, if needs.copies > 1 { format!("{} tasks × ", needs.copies) } else { String::new() });
-    let (gpus, limit, price, project) = (needs.gpus, needs.time_limit, needs.dearest(), &needs.account);
-    let cause = format!(
-        "This job needs {hold} ({tasks}{gpus} × {limit} at price {price}), but {project} has {left} left. An \
-            admin can grant more."
-    );
-    exam.findings.push(
-        Finding::new("budget", "time", cause)
-            .or_lower(["time", "array", gpu_option(request)])
-            .or_try(other_projects(court)),
-    );
-}
-
-/// `known` says whether the job fits on the hardware. The cost of one that does not is no guide to anything.
-pub fn check(court: &Court, request: &JobRequest, known: bool, exam: &mut Examination) {
+pub fn check(court: &Court, request: &JobRequest, exam: &mut Examination) {
     let limits = &court.site.limits;
     let listable = |array: &&crate::request::Array| array.highest() <= limits.max_array_index.into();
     exam.needs.copies = request.array.as_ref().filter(listable).map_or(1, |array| array.count());
     exam.needs.indexes = request.array.as_ref().map_or((0, 0), |array| (array.lowest(), array.highest()));
-    let left = account(court, request, exam);
     let qos = qos(court, request, exam);
-    (exam.needs.qos, exam.needs.running_gpus_per_user) =
-        (qos.map(|(name, _)| name.into()), qos.and_then(|(_, qos)| qos.running_gpus_per_user));
+    (exam.needs.qos, exam.needs.running_gpus_per_user) = (
+        qos.map(|(name, _)| name.into()),
+        qos.and_then(|(_, qos)| Some(raised(qos.running_gpus_per_user?, exam.raise.gpus))),
+    );
     qos.into_iter().for_each(|qos| per_job(court, request, qos, exam));
     counts(court, request, qos, exam);
-    left.filter(|_| known).into_iter().for_each(|left| budget(court, request, left, exam));
 
     if request.text("job-name").is_some_and(|name| name.chars().count() > MAX_NAME_CHARS) {
         exam.findings.push(

@@ -5,34 +5,25 @@ mod constraint;
 mod executor;
 mod fit;
 mod fixes;
+mod funding;
 mod layout;
 mod limits;
 mod needs;
 mod packing;
 mod reach;
+mod standing;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
 pub use needs::{Cap, Needs};
+pub use standing::{Funds, Raise, Standing};
 
-use crate::problem::{Fix, Problem};
+use crate::problem::{Fix, Plea, Problem};
 use crate::request::{GPU_OPTIONS, JobRequest};
 use crate::script::Script;
 use crate::site::Site;
-use crate::units::GpuSeconds;
-
-/// What the portal knows of the user at this moment. The default is someone with nothing queued, and any account.
-#[derive(Clone, Debug, Default)]
-pub struct Standing {
-    /// Their jobs that wait or run, by QoS. Without QoS, under the empty name.
-    pub active_jobs: BTreeMap<String, u32>,
-    /// Their projects, each with what is neither used nor held, if it has an allocation in force.
-    pub projects: Option<Vec<(String, Option<GpuSeconds>)>>,
-    /// The script's dependency as written, and why it can never be met, if it cannot.
-    pub hopeless_dependency: Option<(String, String)>,
-}
 
 #[derive(Clone, Copy)]
 pub struct Court<'a> {
@@ -63,6 +54,7 @@ struct Finding {
     cause: String,
     /// What might mend it, best first.
     ideas: Vec<Idea>,
+    plea: Option<Plea>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +66,11 @@ enum Idea {
 
 impl Finding {
     fn new(rule: &'static str, option: &'static str, cause: impl Into<String>) -> Self {
-        Self { rule, option, cause: cause.into(), ideas: Vec::new() }
+        Self { rule, option, cause: cause.into(), ideas: Vec::new(), plea: None }
+    }
+
+    fn or_raise(self, raise: Option<Raise>) -> Self {
+        Self { plea: raise.map(Plea::Limit), ..self }
     }
 
     fn or_try(mut self, fixes: impl IntoIterator<Item = Fix>) -> Self {
@@ -104,7 +100,8 @@ impl Finding {
             option @ ("partition" | "qos" | "nodes" | "") => option,
             _ => "script",
         };
-        Problem::new(field, self.cause).on_line(script.line_of(self.option)).with_fixes(fixes)
+        let problem = Problem::new(field, self.cause).on_line(script.line_of(self.option)).with_fixes(fixes);
+        Problem { plea: self.plea.map(Box::new), ..problem }
     }
 }
 
@@ -112,6 +109,7 @@ impl Finding {
 #[derive(Default)]
 struct Examination {
     needs: Needs,
+    raise: Raise,
     findings: Vec<Finding>,
     warnings: Vec<Finding>,
 }
@@ -119,14 +117,30 @@ struct Examination {
 impl Court<'_> {
     fn examine(&self, request: &JobRequest) -> Examination {
         let mut exam = Examination::default();
+        let funds = funding::account(self, request, &mut exam);
+        exam.raise = self.standing.raise(&exam.needs.account);
         let layout = layout::of(self.site, request, &mut exam);
         let reach = reach::of(self.site, request, layout, &mut exam);
         let known = fit::find(self, request, reach, &mut exam);
-        limits::check(self, request, known, &mut exam);
+        limits::check(self, request, &mut exam);
+        // The cost of a job that fits on no hardware is no guide to anything.
+        funds.filter(|_| known).into_iter().for_each(|funds| funding::check(self, request, funds, &mut exam));
         if self.embedded {
             executor::check(request, &mut exam);
         }
         exam
+    }
+
+    /// Makes each plea for a higher limit ask for all that the job needs raised, so that one request is enough.
+    fn join_pleas(&self, exam: &mut Examination) {
+        let raises = exam.findings.iter().filter_map(|finding| match &finding.plea {
+            Some(Plea::Limit(raise)) => Some(raise),
+            _ => None,
+        });
+        let raise = raises.fold(Raise::default(), Raise::and);
+        let joined = self.standing.projects.as_ref().map(|_| Plea::Limit(raise));
+        let pleading = exam.findings.iter_mut().filter(|finding| matches!(finding.plea, Some(Plea::Limit(_))));
+        pleading.for_each(|finding| finding.plea = joined.clone());
     }
 
     /// What an accepted job needs. Quicker than [`Self::judge`], since it looks for no fixes.
@@ -140,7 +154,8 @@ impl Court<'_> {
         if script.text().is_empty() {
             return Verdict { needs: Needs::default(), problems: script.mistakes.clone(), warnings: Vec::new() };
         }
-        let exam = self.examine(&script.request);
+        let mut exam = self.examine(&script.request);
+        self.join_pleas(&mut exam);
         let search = fixes::Search::new(self, &script.request, &exam);
         let fixes: Vec<_> =
             exam.findings.iter().chain(&exam.warnings).map(|finding| search.fixes_for(finding)).collect();

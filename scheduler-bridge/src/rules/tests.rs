@@ -1,4 +1,5 @@
 use super::*;
+use crate::units::GpuSeconds;
 
 fn court<'a>(site: &'a Site, standing: &'a Standing, embedded: bool) -> Court<'a> {
     Court { site, standing, embedded, now: 1_800_000_000 }
@@ -18,7 +19,9 @@ fn messages(site: &Site, standing: &Standing, options: &str) -> Vec<String> {
 }
 
 fn member(projects: &[(&str, i64)]) -> Standing {
-    let projects = projects.iter().map(|(name, hours)| (name.to_string(), Some(GpuSeconds::from_hours(*hours))));
+    let projects = projects.iter().map(|(name, hours)| {
+        (name.to_string(), Some(Funds { left: GpuSeconds::from_hours(*hours), ..Funds::default() }))
+    });
     Standing { projects: Some(projects.collect()), ..Standing::default() }
 }
 
@@ -35,7 +38,7 @@ fn all_problems_are_reported_at_once() {
     let verdict = court(&site, &member(&[("lab", 9)]), true)
         .judge(&script(&site, "--gres=gpu:L40S:3 -c 99 --mem=1.5T -A other --hold"));
     let fields: Vec<_> = verdict.problems.iter().map(|problem| problem.field.as_str()).collect();
-    assert_eq!(fields, ["script", "gpus", "cpus", "memory", "project", "gpus", "cpus", "memory", "script"]);
+    assert_eq!(fields, ["script", "project", "gpus", "cpus", "memory", "gpus", "cpus", "memory", "script"]);
     assert!(
         verdict.problems.iter().all(|problem| problem.line == Some(2) && !problem.fixes.is_empty()),
         "{verdict:#?}"

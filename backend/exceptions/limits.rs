@@ -1,0 +1,101 @@
+//! Raised limits. Jobs that have started keep what they got. Those that wait are judged again when a raise begins
+//! or ends.
+
+use frontend::Form;
+use scheduler_bridge::rules::{Court, Funds, Raise, Standing};
+use scheduler_bridge::script::Script;
+use scheduler_bridge::site::Site;
+use scheduler_bridge::units::{GpuSeconds, JobId};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+
+use crate::accounts::UserId;
+use crate::db::{Columns, Connection};
+use crate::error::Result;
+use crate::input::Check;
+use crate::jobs::cancel::{self, Jobs};
+use crate::jobs::store::Terms;
+use crate::projects::ProjectId;
+
+pub fn read(check: &mut Check, form: &Form, site: &Site) -> Raise {
+    let before = check.problems.len();
+    let [gpus, jobs] = ["gpus", "jobs"].map(|field| check.count(field, form.text(field)).filter(|count| *count > 0));
+    let raise = Raise {
+        time_minutes: check.time("time", form.text("time")),
+        gpus,
+        jobs,
+        qos: check.among("qos", form, site.qos.keys()),
+    };
+    if raise == Raise::default() && check.problems.len() == before {
+        check.fail("time", "Fill in at least one limit.");
+    }
+    raise
+}
+
+/// Those that apply to the user, each with its project unless it is their own.
+pub async fn in_force(db: &mut Connection, user: UserId, now: i64) -> Result<Vec<(Option<String>, Raise)>> {
+    let query = sqlx::query(
+        "SELECT (SELECT name FROM projects WHERE id = r.project_id) AS project, granted ->> 'raise' AS raised
+         FROM requests r INDEXED BY requests_by_state WHERE state = 'approved' AND kind = 'limit' AND ends_at > ?2
+            AND iif(project_id IS NULL, user_id = ?1, project_id IN (SELECT project_id FROM members WHERE user_id = ?1))",
+    );
+    let raise = |row: SqliteRow| Ok((row.try_get("project")?, row.json("raised")?));
+    Ok(query.bind(user.0).bind(now).try_map(raise).fetch_all(db).await?)
+}
+
+/// Judges the waiting jobs of a project or, given none, of the user. Those that needed the `ended` raise are cancelled.
+pub async fn reconsider(
+    db: &mut Connection,
+    site: &Site,
+    (user, project): (UserId, Option<ProjectId>),
+    ended: Option<&Raise>,
+    now: i64,
+) -> Result {
+    let query = sqlx::query_as(
+        "SELECT DISTINCT submission_id, user_id FROM jobs
+         WHERE state = 'PENDING' AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2)",
+    );
+    let waiting: Vec<(i64, i64)> =
+        query.bind(user.0).bind(project.map(|project| project.0)).fetch_all(&mut *db).await?;
+    let mut stranded = Vec::new();
+    for (submission, owner) in waiting {
+        let row = sqlx::query("SELECT script, terms FROM submissions WHERE id = ?")
+            .bind(submission)
+            .fetch_one(&mut *db)
+            .await?;
+        let (script, mut terms): (_, Terms) = (Script::read(row.try_get("script")?, site), row.json("terms")?);
+        // It is funded already, so only the limits are in question.
+        let projects =
+            Some(vec![(terms.needs.account.clone(), Some(Funds { left: GpuSeconds(i64::MAX), ..Funds::default() }))]);
+        let mut standing =
+            Standing { projects, raises: in_force(db, UserId(owner), now).await?, ..Standing::default() };
+        let accept = |standing: &Standing| {
+            Court { site, standing, embedded: true, now }
+                .accept(&script)
+                .filter(|needs| needs.time_limit >= terms.needs.time_limit)
+        };
+        match (accept(&standing), ended) {
+            (Some(needs), _) if needs.running_gpus_per_user != terms.needs.running_gpus_per_user => {
+                terms.needs.running_gpus_per_user = needs.running_gpus_per_user;
+                hand_over_again(db, submission, &terms, now).await?;
+            }
+            (None, Some(raise)) => {
+                standing.raises.push((None, raise.clone()));
+                stranded.extend(accept(&standing).map(|_| JobId(submission)));
+            }
+            _ => {}
+        }
+    }
+    let reason = "Cancelled, because it needs a raised limit that ended while it waited.";
+    cancel::if_waiting(db, Jobs::Submissions(&stranded), reason).await
+}
+
+async fn hand_over_again(db: &mut Connection, submission: i64, terms: &Terms, now: i64) -> Result {
+    let update = sqlx::query("UPDATE submissions SET terms = ? WHERE id = ?");
+    update.bind(serde_json::to_string(terms)?).bind(submission).execute(&mut *db).await?;
+    let update = sqlx::query(
+        "UPDATE jobs SET not_before = coalesce(not_before, ?) WHERE submission_id = ? AND +state = 'PENDING'",
+    );
+    update.bind(now).bind(submission).execute(db).await?;
+    Ok(())
+}
