@@ -71,7 +71,7 @@ async fn a_project_its_top_up_its_renewal_and_their_end() {
     let Stage { user, admin, portal, .. } = &stage;
     user.click("Request a project").await;
     stage.send(&[("name", "Vision"), ("title", "Seeing things"), ("hours", "1")]).await;
-    stage.approve("of that period").await;
+    stage.approve("of all cards in that period").await;
     stage.follow_mail("New project vision: approved").await;
     user.click("vision").await;
     user.sees(".figures .left", "1.00").await;

@@ -67,7 +67,7 @@ async fn actor(app: &App, username: &str) -> Result<Actor> {
 }
 
 pub async fn invent(app: &App, now: i64) -> Result {
-    let admin = Actor::operator();
+    let admin = actor(app, "admin").await?;
     for (hours_ago, (username, kind, fields, reason, fate)) in (1..=REQUESTS.len() as i64).rev().zip(REQUESTS) {
         let (mut fields, at) = (form(fields), now - 2 * hours_ago * HOUR);
         let days = if kind.is_exception() { 60 } else { 545 };

@@ -2,7 +2,7 @@
 
 use frontend::data::{Account, Case, Facts, Grant, Request, Status, Wish, day};
 use scheduler_bridge::problem::listed;
-use scheduler_bridge::units::{GpuSeconds, Minutes};
+use scheduler_bridge::units::{GpuSeconds, Minutes, grouped};
 
 use super::decide;
 use crate::accounts::{Actor, UserId, outside, store};
@@ -44,7 +44,7 @@ async fn capacity(app: &App, db: &mut Connection, grant: &Grant, notes: &mut Not
     );
     let promised = promised.bind(start).bind(end).bind(now).fetch_one(db).await?;
     let [own, others] = [grant.gpu_seconds.0 as f64, promised].map(|amount| 100.0 * amount / whole);
-    notes.facts.push(("Capacity", format!("{own:.1}% of that period, of which {others:.0}% is granted already")));
+    notes.facts.push(("Capacity", format!("{own:.1}% of all cards in that period; others have {others:.0}%")));
     notes.doubts.extend((own > 100.0).then(|| "More than the hardware can give".into()));
     Ok(())
 }
@@ -68,6 +68,7 @@ async fn allocation(app: &App, db: &mut Connection, project: ProjectId, notes: &
 async fn raised(app: &App, db: &mut Connection, user: UserId, notes: &mut Notes, now: i64) -> Result {
     let site = &app.machine.site;
     let usual = site.qos.values().find(|qos| qos.default);
+    let jobs = usual.and_then(|qos| qos.jobs_per_user).unwrap_or(u32::MAX).min(site.limits.jobs_per_user);
     let limits = [
         usual
             .and_then(|qos| qos.max_time)
@@ -78,10 +79,7 @@ async fn raised(app: &App, db: &mut Connection, user: UserId, notes: &mut Notes,
             .map(|most| most.to_string()),
         usual.and_then(|qos| qos.max_gpu_hours).map(|most| format!("{most} GPU-hours")),
         usual.and_then(|qos| qos.max_gpus).map(|most| format!("{most} GPU{}", if most == 1 { "" } else { "s" })),
-        Some(format!(
-            "{} jobs",
-            usual.and_then(|qos| qos.jobs_per_user).unwrap_or(u32::MAX).min(site.limits.jobs_per_user)
-        )),
+        Some(format!("{} jobs", grouped(jobs.into()))),
     ];
     notes.facts.push(("Usual limits", limits.into_iter().flatten().collect::<Vec<_>>().join(", ")));
     let count = limits::in_force(db, user, now).await?.len();

@@ -184,7 +184,7 @@ fn masthead(frame: &Frame) -> AnyView {
                     ("/requests", "Requests"),
                 ];
                 sections.extend(all.map(|(href, label)| link(href, label.into(), 0)));
-                sections.extend(viewer.inbox.map(|waiting| link("/admin", "Admin".into(), waiting)));
+                account.extend(viewer.inbox.map(|waiting| link("/admin", "Admin".into(), waiting)));
                 account.push(link("/account", viewer.username.clone(), 0));
             }
             account.push(

@@ -70,7 +70,8 @@ impl Chromium {
         for (name, value) in fields {
             let field = self.find(&format!("[name='{name}']")).await;
             // Ctrl-A, as a person would. Clearing leaves the field, and the job form may then fill it in again.
-            let select_all = if field.attr("type").await.unwrap().as_deref() == Some("file") { "" } else { "\u{e009}a\u{e000}" };
+            let select_all =
+                if field.attr("type").await.unwrap().as_deref() == Some("file") { "" } else { "\u{e009}a\u{e000}" };
             field.send_keys(&format!("{select_all}{value}")).await.unwrap();
         }
     }

@@ -121,9 +121,9 @@ fn mail(choices: &MailChoices, mail_on: bool) -> AnyView {
 }
 
 pub fn page(own: Own, form: Form) -> Page {
-    let left = group("stack", [profile(&own.account, &form), address(&own, &form)]);
+    let right = group("stack", [address(&own, &form), mail(&own.choices, own.mail_on)]);
     Page::of(
         "Account",
-        [account_heading(), form.general_problems(), group("halves", [left, mail(&own.choices, own.mail_on)])],
+        [account_heading(), form.general_problems(), group("halves", [profile(&own.account, &form), right])],
     )
 }

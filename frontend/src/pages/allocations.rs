@@ -60,7 +60,7 @@ fn changing(project: &Project, allocations: &[Allocation], offer: &Offer, sent: 
     let seen = |allocation: &Allocation| hidden("granted", allocation.granted.0.to_string());
     let top_up = project.allocation.as_ref().map(|current| {
         let form = sent.part("top-up", Vec::new());
-        let field = form.field("extra", "Add GPU-hours to the one in force").text();
+        let field = form.field("extra", "Add GPU-hours now").text();
         form.posting(format!("/projects/{name}/top-up"), "inline", [seen(current), field, press("Add hours", "")])
     });
     let amend = allocations.iter().rev().filter(|each| each.ends_at > now).map(|each| {

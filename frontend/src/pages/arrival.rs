@@ -9,7 +9,10 @@ use crate::{Form, Page};
 
 pub fn register(form: Form, identity: String, approved: bool) -> Page {
     let have = view! {
-        <p class="quiet">"Have an account here already? "{link("/login?next=/login/new", "Log in to it")}", to add this way of logging in."</p>
+        <p class="quiet">
+            "Have an account here already? "{link("/login?next=/login/new", "Log in to it")}
+            ", to add this way of logging in."
+        </p>
     };
     let (title, label) =
         if approved { ("Create your account", "Create it") } else { ("Request an account", "Register") };
@@ -21,7 +24,13 @@ pub fn register(form: Form, identity: String, approved: bool) -> Page {
 }
 
 pub fn attach(identity: String, username: String) -> Page {
-    let text = view! { <p>{format!("Whoever is {identity} will be able to log in to your account {username}. Continue only if that is you.")}</p> };
+    let text = view! {
+        <p>
+            {format!(
+                "Whoever is {identity} will be able to log in to your account {username}. Continue only if that is you.",
+            )}
+        </p>
+    };
     Page::panel(
         "Add a way to log in",
         [text.into_any(), post_button("/account/identities", Vec::new(), "Add it", "primary")],

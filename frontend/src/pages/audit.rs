@@ -42,10 +42,26 @@ fn changes(before: &Value, after: &Value) -> AnyView {
         [before, after].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()),
     );
     let changed = names.into_iter().filter(|name| before[name] != after[name]).map(|name| {
-        let was = (!before[name].is_null()).then(|| view! { <del>{shown(&before[name])}</del>" → " });
-        view! { <li><span class="quiet">{format!("{}: ", name.replace('_', " "))}</span>{was}{shown(&after[name])}</li> }
+        let was = (!before[name].is_null()).then(|| {
+            view! {
+                <del>{shown(&before[name])}</del>
+                " → "
+            }
+        });
+        view! {
+            <li>
+                <span class="quiet">{format!("{}: ", name.replace('_', " "))}</span>
+                {was}
+                {shown(&after[name])}
+            </li>
+        }
     });
-    view! { <ul class="changes">{changed.collect_view()}{after.as_str().map(|text| view! { <li>{text.to_owned()}</li> })}</ul> }.into_any()
+    view! {
+        <ul class="changes">
+            {changed.collect_view()}{after.as_str().map(|text| view! { <li>{text.to_owned()}</li> })}
+        </ul>
+    }
+    .into_any()
 }
 
 pub fn page(entries: Paged<AuditEntry>, form: Form) -> Page {
@@ -69,6 +85,16 @@ pub fn page(entries: Paged<AuditEntry>, form: Form) -> Page {
         press("Search", ""),
     ];
     let file = button(format!("/admin/audit.csv{}", query_with("after", None)), "Download CSV");
-    let log = view! { <div class="audit"><Card><form class="inline" role="search">{fields}</form>{list}{pager(entries.next)}</Card></div> };
+    let log = view! {
+        <div class="audit">
+            <Card>
+                <form class="inline" role="search">
+                    {fields}
+                </form>
+                {list}
+                {pager(entries.next)}
+            </Card>
+        </div>
+    };
     Page::of("Audit", [admin_heading(Some(file)), log.into_any()])
 }

@@ -29,10 +29,12 @@ fn rows(mut rows: Vec<ClassRow>) -> AnyView {
     rows.sort_by_key(|row| row.outcome.is_ok());
     let row = |row: ClassRow| {
         let outcome = match row.outcome {
-            Ok(Enrolment::NewAccount) => two_lines(badge(Tone::Good, "New account"), row.link),
+            Ok(Enrolment::NewAccount) => {
+                two_lines(badge(Tone::Good, "New account"), view! { <span class="long">{row.link}</span> })
+            }
             Ok(Enrolment::Joins) => badge(Tone::Active, "Joins"),
             Ok(Enrolment::AlreadyMember) => badge(Tone::Neutral, "Member already"),
-            Err(why) => two_lines(badge(Tone::Bad, "Error"), why),
+            Err(why) => two_lines(badge(Tone::Bad, "Error"), view! { <span class="long">{why}</span> }),
         };
         vec![
             two_lines(row.name, row.email),
@@ -75,13 +77,27 @@ pub fn page(project: String, form: Form, preview: Option<Vec<ClassRow>>) -> Page
     let preview = preview.map(|list| {
         let doable = count(&list, Some(Enrolment::NewAccount)) + count(&list, Some(Enrolment::Joins));
         let label = format!("Import {}", counted(doable, "row"));
-        let parts = [hidden("list", form.value("list")), hidden("expires", form.value("expires")), hidden("action", "import")];
+        let parts =
+            [hidden("list", form.value("list")), hidden("expires", form.value("expires")), hidden("action", "import")];
         let action = format!("{action}?import");
-        let import = (doable > 0).then(|| view! { <PostForm action=action multipart=true>{parts}<button class="primary">{label}</button></PostForm> }.into_any());
-        let note = if count(&list, None) > 0 { " Those are left out: mend them, and import the list again." } else { "" };
+        let import = (doable > 0).then(|| {
+            view! {
+                <PostForm action=action multipart=true>
+                    {parts}
+                    <button class="primary">{label}</button>
+                </PostForm>
+            }
+            .into_any()
+        });
+        let note =
+            if count(&list, None) > 0 { " Those are left out: mend them, and import the list again." } else { "" };
         card("Preview", import, [quiet(format!("Nothing has changed yet. {}{note}", summary(&list))), rows(list)])
     });
-    let list = view! { <PostForm action=action class="stack" multipart=true>{fields}</PostForm> };
+    let list = view! {
+        <PostForm action=action class="stack" multipart=true>
+            {fields}
+        </PostForm>
+    };
     Page::of(
         "Import a class list",
         [head(&project), form.general_problems(), card("List", None, [list.into_any()]), preview.into_any()],

@@ -207,7 +207,11 @@ pub fn login(form: Form, providers: Providers) -> Page {
     let next = serde_urlencoded::to_string([("next", form.text("next"))]).unwrap_or_default();
     let oidc = providers.oidc.map(|label| {
         view! {
-            <div class="buttons"><a class="button" href=format!("/login/oidc?{next}")>{format!("Log in with {label}")}</a></div>
+            <div class="buttons">
+                <a class="button" href=format!("/login/oidc?{next}")>
+                    {format!("Log in with {label}")}
+                </a>
+            </div>
             <p class="or">"or"</p>
         }
     });

@@ -73,7 +73,8 @@ fn row(case: Case, projects: &[String]) -> AnyView {
                 <h3>{request_link(&request)}{doubts}</h3>
                 <p class="minor">{format!("{} ({}) · ", request.user_name, request.user)}{when(request.created_at)}</p>
                 <p class="purpose">{request.reason.clone()}</p>
-                {text_facts([asked, background].concat())}
+                {group("asked", [text_facts(asked)])}
+                {text_facts(background)}
             </div>
             <div class="stack">{decide}</div>
         </li>
@@ -92,11 +93,12 @@ fn bulk(cases: &[Case], projects: &[String], form: &Form) -> AnyView {
             {[hidden("csrf", frame().csrf.clone()), hidden("back", back().1), hidden("shown", shown)]}
             {Form::default().field("all", "All on this page").checkbox()}
             <div class="inline">
-                {project}
-                {form.field("answer", "Reason, needed to reject").optional().text()}
-                <button hidden disabled></button>
-                <button class="primary" name="verdict" value="approve">"Approve ticked"</button>
-                <button class="danger" name="verdict" value="reject">"Reject ticked"</button>
+                {project} {form.field("answer", "Reason, needed to reject").optional().text()}
+                <button hidden disabled></button> <button class="primary" name="verdict" value="approve">
+                    "Approve ticked"
+                </button> <button class="danger" name="verdict" value="reject">
+                    "Reject ticked"
+                </button>
             </div>
         </form>
     }

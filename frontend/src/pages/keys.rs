@@ -20,7 +20,9 @@ pub struct Keys {
 
 /// Things that each have a button, or nothing if there are none.
 pub(super) fn removable(heading: &'static str, rows: Vec<Vec<AnyView>>) -> AnyView {
-    (!rows.is_empty()).then(|| group("compact", [table(&[Column::Text(heading), Column::Actions], rows)])).into_any()
+    (!rows.is_empty())
+        .then(|| group("compact headless", [table(&[Column::Text(heading), Column::Actions], rows)]))
+        .into_any()
 }
 
 fn tokens(tokens: Vec<ApiToken>, form: &Form) -> AnyView {
@@ -29,7 +31,10 @@ fn tokens(tokens: Vec<ApiToken>, form: &Form) -> AnyView {
         vec![two_lines(token.label, format!("Made {}", moment(token.created_at))), revoke]
     };
     let about = view! {
-        <p class="quiet">"A script with a token acts as you. It sends "<code>"Authorization: Bearer TOKEN"</code>" to "<code>"/api/v1"</code>"."</p>
+        <p class="quiet">
+            "A script with a token acts as you. It sends "<code>"Authorization: Bearer TOKEN"</code>" to "
+            <code>"/api/v1"</code>"."
+        </p>
     };
     let make = form.posting(
         "/account/tokens",

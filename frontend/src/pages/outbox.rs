@@ -16,7 +16,7 @@ pub fn page(mails: Paged<QueuedMail>, health: MailHealth) -> Page {
         vec![
             two_lines(mail.recipient, mail.subject),
             when(mail.created_at),
-            two_lines(tries, mail.last_error),
+            two_lines(tries, view! { <span class="long">{mail.last_error}</span> }),
             post_button(format!("/admin/mail/{}/discard", mail.id), Vec::new(), "Discard", "danger"),
         ]
     };

@@ -50,7 +50,14 @@ pub fn list(projects: Paged<Project>, invitations: Vec<Invitation>) -> Page {
     };
     let invitations = invitations.iter().map(|invitation| {
         let (text, answers) = (offer(invitation), answers(vec![("invitation", invitation.id.to_string())]));
-        view! { <Card><header><p>{text}</p>{answers}</header></Card> }
+        view! {
+            <Card>
+                <header>
+                    <p>{text}</p>
+                    {answers}
+                </header>
+            </Card>
+        }
     });
     let aside = if is_admin() { Some(action("/admin/projects/new", "New project")) } else { aside };
     let parts = [

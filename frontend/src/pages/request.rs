@@ -114,7 +114,11 @@ fn outcome(request: &Request, sent: &Form) -> AnyView {
 
 pub fn page(Case { request, background, doubts }: Case, offer: Offer, form: Form) -> Page {
     let doubts = doubts.into_iter().map(|doubt| badge(Tone::Warning, doubt)).collect_view();
-    let title = view! { <span>{request.title()}</span>{state(&request)}{doubts} };
+    let title = view! {
+        <span>{request.title()}</span>
+        {state(&request)}
+        {doubts}
+    };
     let background = (!background.is_empty()).then(|| card("Background", None, [text_facts(background)]));
     let right = match request.may_decide() {
         true => group(

@@ -25,7 +25,12 @@ pub fn page(requests: Paged<Request>) -> Page {
         ("network", "Network access", "For jobs, to one place."),
     ];
     let links = kinds.map(|(path, label, about)| {
-        view! { <a class="choice" href=format!("/requests/new/{path}")><span>{label}<div class="minor">{about}</div></span></a> }.into_any()
+        view! {
+            <a class="choice" href=format!("/requests/new/{path}")>
+                <span>{label}<div class="minor">{about}</div></span>
+            </a>
+        }
+        .into_any()
     });
     let states = filter("State", "state", &[("all", "All"), ("waiting", "Waiting"), ("in_force", "In force")]);
     let whose = is_admin().then(|| filter("Whose", "everyone", &[("false", "Mine"), ("true", "Everyone’s")]));

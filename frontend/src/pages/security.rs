@@ -41,8 +41,12 @@ fn ways_in(own: &Security) -> AnyView {
     let oidc = own.providers.oidc.as_ref().map(|label| {
         group(
             "buttons",
-            [view! { <a class="button" href=format!("/login/oidc?next={HERE}")>{format!("Add {label}")}</a> }
-                .into_any()],
+            [view! {
+                <a class="button" href=format!("/login/oidc?next={HERE}")>
+                    {format!("Add {label}")}
+                </a>
+            }
+            .into_any()],
         )
     });
     let ldap = own.providers.ldap.as_ref().map(|label| {
@@ -118,7 +122,14 @@ fn qr_code(text: &str) -> Option<AnyView> {
     let path: String =
         dark.map(|(at, _)| format!("M{} {}h1v1h-1z", MARGIN + at % width, MARGIN + at / width)).collect();
     let size = width + 2 * MARGIN;
-    Some(view! { <svg class="qr" viewBox=format!("0 0 {size} {size}") role="img" aria-label="QR code"><path d=path /></svg> }.into_any())
+    Some(
+        view! {
+            <svg class="qr" viewBox=format!("0 0 {size} {size}") role="img" aria-label="QR code">
+                <path d=path />
+            </svg>
+        }
+        .into_any(),
+    )
 }
 
 pub fn set_up(offer: TotpOffer, form: Form) -> Page {

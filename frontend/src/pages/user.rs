@@ -165,7 +165,10 @@ pub fn page(dossier: Dossier, handover: Option<Handover>, form: Form) -> Page {
     let right = [admitted.then(|| standing(account, &form)), active.then(|| unix_link(&dossier, &form))];
     let parts = [
         heading(
-            view! { <span>{account.name.clone()}</span>{status(account)} },
+            view! {
+                <span>{account.name.clone()}</span>
+                {status(account)}
+            },
             None,
             Some(group("buttons", buttons.into_iter().flatten())),
         ),

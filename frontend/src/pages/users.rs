@@ -52,7 +52,9 @@ pub fn list(accounts: Paged<Account>, form: Form) -> Page {
         [("", "All"), ("active", "Active"), ("suspended", "Suspended"), ("expired", "Expired"), ("closed", "Closed")];
     let users = view! {
         <Card title="Users" aside=Some(filter("Status", "status", &statuses))>
-            <form class="inline" role="search">{search}</form>
+            <form class="inline" role="search">
+                {search}
+            </form>
             {list}
             {pager(accounts.next)}
         </Card>

@@ -173,7 +173,12 @@ impl Field<'_> {
     pub fn several(self, choices: impl IntoIterator<Item = (String, String)>) -> AnyView {
         let boxes = choices.into_iter().map(|(value, label)| {
             let checked = self.form.all(&self.name).any(|chosen| chosen.eq_ignore_ascii_case(&value));
-            view! { <label class="check"><input type="checkbox" name=self.name.clone() value=value checked=checked />{label}</label> }
+            view! {
+                <label class="check">
+                    <input type="checkbox" name=self.name.clone() value=value checked=checked />
+                    {label}
+                </label>
+            }
         });
         view! {
             <fieldset class="field">

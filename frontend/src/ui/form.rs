@@ -59,7 +59,13 @@ impl Form {
         parts: impl IntoIterator<Item = AnyView>,
     ) -> AnyView {
         let (part, parts) = (self.get("part").map(|part| hidden("part", part)), Vec::from_iter(parts));
-        view! { <PostForm action=action class=class>{part}{parts}</PostForm> }.into_any()
+        view! {
+            <PostForm action=action class=class>
+                {part}
+                {parts}
+            </PostForm>
+        }
+        .into_any()
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
@@ -118,7 +124,13 @@ fn plea_link(plea: &Plea) -> AnyView {
         Plea::Limit(raise) => ("/requests/new/limit", raise_fields(raise), "Ask for an exception"),
     };
     let href = format!("{path}?{}", serde_urlencoded::to_string(fields).unwrap_or_default());
-    view! { " "<a class="plea" href=href target="_blank">{label}</a> }.into_any()
+    view! {
+        " "
+        <a class="plea" href=href target="_blank">
+            {label}
+        </a>
+    }
+    .into_any()
 }
 
 pub fn problem(problem: &Problem) -> AnyView {

@@ -66,7 +66,12 @@ pub fn action(href: impl Into<String>, label: &'static str) -> AnyView {
 
 /// A link that looks like a button.
 pub fn button(href: impl Into<String>, label: &'static str) -> AnyView {
-    view! { <a class="button" href=href.into()>{label}</a> }.into_any()
+    view! {
+        <a class="button" href=href.into()>
+            {label}
+        </a>
+    }
+    .into_any()
 }
 
 /// A block of the class `class`, such as `stack`, `halves`, `pair` or `buttons`.
@@ -76,7 +81,12 @@ pub fn group(class: &'static str, parts: impl IntoIterator<Item = AnyView>) -> A
 
 pub fn card(title: &str, aside: Option<AnyView>, parts: impl IntoIterator<Item = AnyView>) -> AnyView {
     let parts = Vec::from_iter(parts);
-    view! { <Card title=title aside=aside>{parts}</Card> }.into_any()
+    view! {
+        <Card title=title aside=aside>
+            {parts}
+        </Card>
+    }
+    .into_any()
 }
 
 pub fn quiet(text: impl Into<String>) -> AnyView {
@@ -85,17 +95,34 @@ pub fn quiet(text: impl Into<String>) -> AnyView {
 
 /// What is seldom needed, behind a line that opens it.
 pub fn folded(summary: impl Into<String>, open: bool, content: AnyView) -> AnyView {
-    view! { <details open=open><summary>{summary.into()}</summary>{content}</details> }.into_any()
+    view! {
+        <details open=open>
+            <summary>{summary.into()}</summary>
+            {content}
+        </details>
+    }
+    .into_any()
 }
 
 /// Links between the pages of one section. The page is under the tab whose path is the longest that it starts with.
 pub fn tabs(label: &'static str, tabs: &[(String, &'static str)]) -> AnyView {
     let path = &frame().path;
     let here = tabs.iter().map(|tab| &tab.0).filter(|href| path.starts_with(*href)).max_by_key(|href| href.len());
-    let links = tabs.iter().map(
-        |(href, text)| view! { <a href=href.clone() aria-current=(here == Some(href)).then_some("page")>{*text}</a> },
-    );
-    view! { <div class="filters"><nav class="tabs" aria-label=label>{links.collect_view()}</nav></div> }.into_any()
+    let links = tabs.iter().map(|(href, text)| {
+        view! {
+            <a href=href.clone() aria-current=(here == Some(href)).then_some("page")>
+                {*text}
+            </a>
+        }
+    });
+    view! {
+        <div class="filters">
+            <nav class="tabs" aria-label=label>
+                {links.collect_view()}
+            </nav>
+        </div>
+    }
+    .into_any()
 }
 
 /// Stands where a list would be, and says what to do next.
