@@ -31,6 +31,11 @@ impl Error {
     pub fn invalid(field: &str, message: impl Into<String>) -> Self {
         Self::Invalid(vec![Problem::new(field, message)])
     }
+
+    /// For a form that was made from what a double click, or someone else, has since changed.
+    pub fn changed_meanwhile() -> Self {
+        Self::invalid("", "This was changed just now, after your page was loaded. Check it, and send the form again.")
+    }
 }
 
 macro_rules! internal {

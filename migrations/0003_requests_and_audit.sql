@@ -13,10 +13,14 @@ CREATE TABLE requests (
     reason TEXT NOT NULL,
     state TEXT NOT NULL CHECK (state IN ('waiting', 'approved', 'rejected', 'withdrawn', 'revoked', 'expired')),
     created_at INTEGER NOT NULL,
-    -- The latest change of state, and what was said with it.
+    -- When it stopped waiting, and what was said then.
     decided_at INTEGER,
     decided_by TEXT,
     answer TEXT NOT NULL DEFAULT '',
+    -- Likewise, when an exception was revoked or expired.
+    ended_at INTEGER,
+    ended_by TEXT,
+    end_reason TEXT NOT NULL DEFAULT '',
     ends_at INTEGER,
     expiry_reminded INTEGER NOT NULL DEFAULT 0
 ) STRICT;

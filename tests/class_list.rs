@@ -1,6 +1,6 @@
 //! Importing a class.
 
-use crate::support::{PASSWORD, Portal, Setup, Smtp, assert_has, day};
+use crate::support::{PASSWORD, Portal, Setup, Smtp, assert_has, day, until};
 
 const PAGE: &str = "/projects/starter/class-list";
 const LIST: &str = "Parallel programming, spring;;;;\r\n\r\nLast name;First name;E-Mail;Login;Role\r\n\
@@ -59,4 +59,11 @@ async fn a_preview_shows_each_rows_fate_and_importing_twice_changes_nothing() {
         .map(|page| page.value("/terms", "expires"));
     assert_eq!(last_days, [last_day.clone(), String::new()]);
     smtp.mail("two@example.org", "API token was made").await;
+
+    portal.visitor().submit("/reset", "/reset", &[("email", "one@example.org")]).await.ok();
+    until("a new link comes", async || (smtp.count("one@example.org", "An account was made") == 2).then_some(())).await;
+    portal.sql("UPDATE users SET expires_at = 1 WHERE username = 't.two'").await;
+    until("it expires", async || (student.get("/jobs").await.path == "/login").then_some(())).await;
+    assert_has(&admin.fill(&preview, "?import", &[], None).await.text(), "It will last until the class's last day");
+    student.log_in("t.two", PASSWORD).await.ok();
 }

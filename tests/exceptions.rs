@@ -105,7 +105,8 @@ async fn more_time_outlasts_the_old_limit_and_a_crash_and_revoking_it_stops_the_
     assert_has(&admin.refusal("/requests", more(extended, "1h")).await, "only its owner");
     let (request, late) = (member.ask(more(extended, "300d")).await, member.ask(more(plain, "1h")).await);
     assert_has(&admin.refusal(&format!("{request}/approve"), json!({})).await, "That holds 7,200.00 GPU-hours");
-    admin.decide(&request, "approve", json!({ "time": "10m", "job": plain, "answer": "Less will do" })).await;
+    assert_has(&admin.refusal(&format!("{request}/approve"), json!({ "job": plain })).await, "“job” is not among");
+    admin.decide(&request, "approve", json!({ "time": "10m", "answer": "Less will do" })).await;
     portal.stop(Signal::KILL);
     portal.resume().await;
     let (admin, member) = (portal.api("admin"), portal.api("member"));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{PASSWORD, Portal, Setup, Smtp, assert_has, assert_lacks};
+use crate::support::{PASSWORD, Portal, Setup, Smtp, assert_has, assert_lacks, day};
 
 const MEMBERS: &str = "/projects/starter/members";
 
@@ -40,7 +40,17 @@ async fn each_role_governs_only_those_below_it_and_a_project_keeps_a_lead() {
     assert_eq!(manager.submit(MEMBERS, "/approve", &[]).await.ok().path, MEMBERS);
     portal.api("outsider").run("touch /projects/starter/mine").await;
 
+    let opening =
+        json!({ "kind": "network", "project": "starter", "destination": "192.0.2.1", "ports": 22, "until": day(9) });
+    let (opened, waiting) = (
+        api.ask(opening).await,
+        api.ask(json!({ "kind": "limit", "project": "starter", "gpus": 2, "until": day(9) })).await,
+    );
+    portal.api("admin").decide(&opened, "approve", json!({})).await;
     remove(manager, "outsider").await.ok();
+    remove(lead, "manager").await.ok();
+    assert_has(&api.refusal(&format!("{opened}/end"), json!({})).await, "not yours to revoke");
+    assert_eq!(api.get(&waiting).await["state"], "expired");
     assert_eq!(outsider.get("/projects/starter").await.status, 404, "access really ends");
     assert_has(&portal.api("outsider").refusal("/jobs", json!({ "command": "true" })).await, "in no project");
     assert_has(&remove(member, "member").await.text(), "You have left starter");
@@ -70,7 +80,11 @@ async fn an_invitation_opens_a_closed_registration_and_works_once() {
         "“oops” is not",
     );
     admin
-        .submit(MEMBERS, "/invitations", &[("emails", "<lead@example.org>; LEAD@example.org"), ("role", "lead")])
+        .submit(
+            MEMBERS,
+            "/invitations",
+            &[("emails", "Lead, Test <lead@example.org>; admin@example.org LEAD@example.org"), ("role", "lead")],
+        )
         .await
         .ok();
     let (lead, home, link) = register("lead").await;
@@ -84,6 +98,17 @@ async fn an_invitation_opens_a_closed_registration_and_works_once() {
     assert_has(&admin.get("/admin").await.text(), "Invited by lead, to starter");
     admin.submit("/admin", "/approve", &[]).await.ok();
     assert_eq!(portal.api("student").get("/projects/starter").await["role"], "member");
+
+    lead.submit(MEMBERS, "/invitations", &[("emails", "dropped@example.org"), ("role", "lead")]).await.ok();
+    register("dropped").await;
+    lead.submit(MEMBERS, "/withdraw", &[]).await.ok();
+    let api = portal.api("admin");
+    api.decide(&format!("/requests/{}", api.get("/inbox").await["items"][0]["id"]), "approve", json!({})).await;
+    assert_eq!(
+        portal.api("dropped").get("/projects").await["items"],
+        json!([]),
+        "a withdrawn invitation gives nothing"
+    );
 
     admin.create_project("other", "1").await.ok();
     for answer in ["withdrawn", "accepted"] {

@@ -127,7 +127,13 @@ async fn the_directory_lets_in_only_its_own_people_with_their_own_password() {
     portal.resume().await;
     let client = portal.visitor();
     let page = through_ldap(&client, "12345", DIRECTORY_PASSWORD).await;
+    let squatting = client.fill(&page, "/login/new", &[PROFILE[0], ("email", "professor@example.org")], None).await;
+    assert_has(&squatting.text(), "invitation only");
     assert_has(&client.fill(&page, "/login/new", &PROFILE[..1], None).await.text(), "Hello, Test 12345");
+    let admin = portal.visitor();
+    through_ldap(&admin, "admin", DIRECTORY_PASSWORD).await.ok();
+    admin.post("/admin/users/12345/status", &[("status", "closed"), ("reason", "A test")]).await.ok();
+    assert_has(&through_ldap(&client, "12345", DIRECTORY_PASSWORD).await.text(), "This account is closed");
     let guesses = (0..6).map(async |spaces| {
         through_ldap(&portal.visitor(), &format!("12345{}", " ".repeat(spaces)), "wrong").await.status
     });

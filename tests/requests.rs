@@ -134,7 +134,9 @@ async fn only_leads_ask_for_hours_and_access_stays_while_a_renewal_waits() {
     assert_has(&manager.refusal(&format!("{request}/approve"), json!({})).await, "not yours to decide");
     assert_eq!(lead.decide(&request, "end", json!({})).await["state"], "withdrawn");
     assert_has(&admin.refusal(&format!("{request}/approve"), json!({})).await, "it was withdrawn by lead");
-    admin.decide(&lead.ask(renewal(day(40))).await, "approve", json!({})).await;
+    let request = lead.ask(renewal(day(40))).await;
+    assert_has(&admin.refusal(&format!("{request}/approve"), json!({ "from": day(50) })).await, "Say why");
+    admin.decide(&request, "approve", json!({})).await;
     assert_eq!(lead.get("/projects/lab").await["allocation"]["granted"], 36_000, "the present one stays in force");
 }
 

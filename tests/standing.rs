@@ -67,7 +67,9 @@ async fn an_account_is_warned_and_then_expires_while_its_running_job_finishes() 
         &admin.submit("/admin/users/member", "/terms", &[("expires", &day(-2))]).await.text(),
         "cannot end before",
     );
-    admin.submit("/admin/users/member", "/terms", &[("expires", &day(10))]).await.ok();
+    let page = admin.get("/admin/users/member").await;
+    admin.fill(&page, "/terms", &[("expires", &day(10))], None).await.ok();
+    assert_has(&admin.fill(&page, "/terms", &[("admin", "true")], None).await.text(), "changed just now");
     smtp.mail("member@example.org", "Your account ends on").await;
     let running = api.keep_running("echo ready; sleep 600").await;
     let waiting = api.submit(json!({ "gpus": 2, "command": "true" })).await;

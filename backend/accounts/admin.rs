@@ -49,7 +49,19 @@ pub async fn turn_away(db: &mut Connection, post: &Post, id: UserId, reason: &st
     post.send(db, &[id], Letter::Rejected { username: &username, reason }, now).await
 }
 
-/// Makes an active account, and mails the link with which its password is chosen. Returns that link's token.
+/// Mails the link with which an account that an admin made gets its first password. Returns that link's token.
+pub(super) async fn offer_password(
+    db: &mut Connection,
+    post: &Post,
+    (id, username, email): (UserId, &str, &str),
+    project: Option<&str>,
+    now: i64,
+) -> Result<String> {
+    let token = links::issue(db, Purpose::Reset, Some(id), post.on.then_some(email), now, 7 * DAY).await?;
+    post.send_to_prove(db, email, Letter::Invited { username, project, token: &token }, now).await.map(|()| token)
+}
+
+/// Makes an active account. Returns the token of the link with which its password is chosen.
 pub async fn enrol(
     db: &mut Connection,
     post: &Post,
@@ -71,9 +83,7 @@ pub async fn enrol(
         json!({ "email": email, "admin": admin, "project": project, "role": role }),
     )
     .await?;
-    let token = links::issue(db, Purpose::Reset, Some(id), post.on.then_some(email), by.at, 7 * DAY).await?;
-    post.send_to_prove(db, email, Letter::Invited { username, project, token: &token }, by.at).await?;
-    Ok((id, token))
+    Ok((id, offer_password(db, post, (id, username, email), project, by.at).await?))
 }
 
 /// Returns the user name and a temporary password.

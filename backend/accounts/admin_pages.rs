@@ -84,9 +84,8 @@ pub async fn set_status(visit: Member, Path(username): Path<String>, posted: Pos
 }
 
 pub async fn set_terms(visit: Member, Path(username): Path<String>, posted: Posted) -> Reply {
-    let (last_day, admin) = (posted.text("expires"), posted.text("admin") == "true");
-    let outcome = standing::set_terms(&visit.app, &visit.actor, &username, last_day, admin, visit.now).await;
-    if outcome.is_ok() && !admin && short_name(&username) == visit.actor.username {
+    let outcome = standing::set_terms(&visit.app, &visit.actor, &username, &posted.form, visit.now).await;
+    if outcome.is_ok() && posted.text("admin") != "true" && short_name(&username) == visit.actor.username {
         return visit.done("/", "You are no longer an admin.");
     }
     changed(&visit, &username, outcome, posted, "The account is saved.").await

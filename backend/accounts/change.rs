@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::links::{self, Purpose};
 use super::store::Profile;
-use super::{Actor, SecurityEvent, User, address, login, outside, sessions, store};
+use super::{Actor, SecurityEvent, User, address, admin, login, outside, sessions, store};
 use crate::app::App;
 use crate::audit::By;
 use crate::clock::{HOUR, MINUTE};
@@ -63,6 +63,8 @@ async fn offer_reset(app: &App, db: &mut Connection, user: &User, by: &By) -> Re
     // A password of our own would outlast the institution's say over who may log in.
     if !has_password && outside::has_identity(db, id).await? {
         app.post.send(db, &[id], Letter::NoPassword { username }, by.at).await
+    } else if app.post.on && !has_password {
+        admin::offer_password(db, &app.post, (id, username, email), None, by.at).await.map(drop)
     } else if app.post.on && *email_confirmed {
         let token = &links::issue(db, Purpose::Reset, Some(id), Some(email), by.at, HOUR).await?;
         app.post.send(db, &[id], Letter::Reset { username, token }, by.at).await

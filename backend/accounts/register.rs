@@ -84,12 +84,15 @@ pub async fn register(
         }
     };
     drop(db);
-    let trusted = arrival.as_ref().is_some_and(|arrival| arrival.approved);
+    // An account owns its address from when it is let in, so nobody gets in unseen with one that they only typed.
+    let trusted = arrival.as_ref().is_some_and(|arrival| arrival.approved && arrival.proves(&profile.email));
     match &invitation {
         Some(invitation) => profile.email = invitation.email.clone(),
         None if trusted => {}
         None => {
-            check.filled("purpose", &profile.purpose);
+            if arrival.as_ref().is_none_or(|arrival| !arrival.approved) {
+                check.filled("purpose", &profile.purpose);
+            }
             app.config.registration.check(&mut check, &profile.email);
         }
     }
@@ -144,14 +147,11 @@ pub async fn register(
     tx.commit().await.map(|()| user)
 }
 
-/// Puts a registration in the admins' inbox, with the project that it was invited to.
+/// Puts a registration in the admins' inbox.
 pub async fn await_decision(db: &mut Connection, post: &Post, user: UserId, by: &By) -> Result {
-    let update = sqlx::query_as("UPDATE users SET status = 'pending' WHERE id = ? RETURNING email, purpose");
-    let (email, purpose): (String, String) = update.bind(user.0).fetch_one(&mut *db).await?;
-    let (project, role) =
-        invitations::latest_for(db, &email, by.at).await?.map(|each| (each.project, each.role)).unzip();
-    let wish = Wish::Account { project, role: role.unwrap_or(Role::Member) };
-    file(db, post, Filing::own(user, wish, &purpose), by).await.map(drop)
+    let update = sqlx::query_scalar("UPDATE users SET status = 'pending' WHERE id = ? RETURNING purpose");
+    let purpose: String = update.bind(user.0).fetch_one(&mut *db).await?;
+    file(db, post, Filing::own(user, Wish::Account { project: None, role: Role::Member }, &purpose), by).await.map(drop)
 }
 
 /// For a mail that was lost, or an address that was mistyped.

@@ -1,6 +1,7 @@
 //! Suspending, expiring, reactivating and closing accounts, and making admins. The portal always keeps an admin.
 
-use frontend::data::Status;
+use frontend::Form;
+use frontend::data::{Account, Status};
 
 use super::admin::{issue_reset, state_of};
 use super::{Actor, SecurityEvent, UserId, sessions, store, totp};
@@ -23,10 +24,10 @@ async fn keep_an_admin(db: &mut Connection) -> Result {
     left.fetch_optional(db).await?.map(drop).ok_or_else(refusal)
 }
 
-/// All that a closed account loses. Its row, its jobs and its ledger entries stay.
-const ERASED: [&str; 6] = [
+/// All that a closed account loses. Its row, its jobs and its ledger entries stay, and so do its outside
+/// identities, so that a provider does not let the same person in anew.
+const ERASED: [&str; 5] = [
     "DELETE FROM members WHERE user_id = ?",
-    "DELETE FROM identities WHERE user_id = ?",
     "DELETE FROM ssh_keys WHERE user_id = ?",
     "DELETE FROM recovery_codes WHERE user_id = ?",
     "DELETE FROM saved_jobs WHERE user_id = ?",
@@ -94,11 +95,15 @@ pub(super) fn expiry(app: &App, check: &mut Check, last_day: &str, now: i64) -> 
     given.then(|| clock::end_of(check.last_day("expires", last_day, clock::day_of(now, zone), 50), zone))
 }
 
-pub async fn set_terms(app: &App, actor: &Actor, username: &str, last_day: &str, admin: bool, now: i64) -> Result {
+pub async fn set_terms(app: &App, actor: &Actor, username: &str, form: &Form, now: i64) -> Result {
     actor.require_admin()?;
-    let expires_at = Check::alone(|check| expiry(app, check, last_day, now))?;
+    let (expires_at, admin) =
+        (Check::alone(|check| expiry(app, check, form.text("expires"), now))?, form.text("admin") == "true");
     let (mut tx, by) = (app.db.write().await?, actor.at(now));
     let was = store::active(&mut tx, "", username).await?;
+    if form.get("version").is_some_and(|seen| seen != was.account.version()) {
+        return Err(Error::changed_meanwhile());
+    }
     let update = sqlx::query(
         "UPDATE users SET admin = ?1, expiry_reminded = expiry_reminded AND expires_at IS ?2, expires_at = ?2 WHERE id = ?3",
     );
@@ -113,6 +118,17 @@ pub async fn set_terms(app: &App, actor: &Actor, username: &str, last_day: &str,
         app.post.send(&mut tx, &[was.id()], letter, now).await?;
     }
     tx.commit().await
+}
+
+/// Lets an account last until `expires_at`, if it would end sooner or has expired.
+pub(super) async fn prolong(db: &mut Connection, post: &Post, was: &Account, expires_at: i64, by: &By) -> Result {
+    let update = sqlx::query("UPDATE users SET expires_at = ?, expiry_reminded = 0 WHERE id = ?");
+    update.bind(expires_at).bind(was.id).execute(&mut *db).await?;
+    if was.status == Status::Expired {
+        return set_status(db, post, UserId(was.id), (Status::Active, ""), by).await;
+    }
+    let is = store::by_id(db, UserId(was.id)).await?.account;
+    by.changed(db, "account.changed", &is.username, state_of(was), state_of(&is)).await
 }
 
 /// Clears all that could keep an admin out, and returns a link that sets their password.
@@ -141,7 +157,7 @@ pub async fn recover(db: &Db, post: &Post, actor: &Actor, username: &str, promot
 /// Expires the accounts whose time is up, and warns those whose time nearly is.
 pub async fn expire_due(app: &App, now: i64) -> Result {
     let sql = "SELECT id, username, expires_at FROM users
-        WHERE status = 'active' AND expires_at <= ?2 AND (expires_at <= ?1 OR NOT expiry_reminded)";
+        WHERE status = 'active' AND expires_at <= ?2 AND (expires_at <= ?1 OR (email_confirmed AND NOT expiry_reminded))";
     let due = || sqlx::query_as::<_, (i64, String, i64)>(sql).bind(now).bind(now + REMIND_BEFORE);
     if due().fetch_optional(&mut *app.db.read().await?).await?.is_none() {
         return Ok(());

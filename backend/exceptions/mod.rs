@@ -9,14 +9,15 @@ pub mod nftables;
 use frontend::data::{Request, RequestState, Wish};
 use scheduler_bridge::site::Site;
 
-use crate::accounts::{Actor, UserId};
+use crate::accounts::{self, Actor, UserId};
 use crate::app::App;
 use crate::audit::By;
 use crate::clock::DAY;
 use crate::db::{Connection, Tx};
 use crate::error::Result;
 use crate::mail::Letter;
-use crate::requests::{decide, query, store};
+use crate::projects::members;
+use crate::requests::{Asker, decide, query, store};
 
 const REMIND_BEFORE: i64 = 7 * DAY;
 
@@ -72,6 +73,17 @@ pub async fn expire_due(app: &App, now: i64) -> Result {
     tx.commit().await
 }
 
+/// The contact or, if they have gone, whoever answers for the exception now.
+async fn to_ask(db: &mut Connection, contact: UserId, asker: Asker) -> Result<Vec<UserId>> {
+    let active = accounts::store::by_id(db, contact).await?.approved().is_ok();
+    match asker.project {
+        Some(project) if !active || members::role_of(db, project, contact).await?.is_none() => {
+            members::answerable(db, project).await
+        }
+        _ => Ok(vec![if active { contact } else { asker.user }]),
+    }
+}
+
 /// Asks the contact, or else whoever asked for it, whether it is still needed. A short one is asked about halfway.
 pub async fn remind_due(app: &App, now: i64) -> Result {
     let sql = "SELECT id FROM requests WHERE state = 'approved' AND kind IN ('limit', 'network') AND ends_at > ?1
@@ -79,7 +91,8 @@ pub async fn remind_due(app: &App, now: i64) -> Result {
     let Some((mut tx, requests)) = due(app, sql, now).await? else { return Ok(()) };
     for request in &requests {
         let (asker, contact) = decide::parties(&mut tx, request.id).await?;
-        app.post.send(&mut tx, &[contact.unwrap_or(asker.user)], Letter::ExceptionEnding { request }, now).await?;
+        let asked = to_ask(&mut tx, contact.unwrap_or(asker.user), asker).await?;
+        app.post.send(&mut tx, &asked, Letter::ExceptionEnding { request }, now).await?;
         sqlx::query("UPDATE requests SET expiry_reminded = 1 WHERE id = ?").bind(request.id).execute(&mut *tx).await?;
     }
     tx.commit().await

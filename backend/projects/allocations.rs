@@ -177,16 +177,8 @@ pub async fn grant(app: &App, actor: &Actor, name: &str, form: &Form, now: i64) 
     tx.commit().await
 }
 
-/// The field `granted` is what the admin was looking at, so that a double click or a second admin undoes nothing.
 fn check_unchanged(allocation: &Allocation, form: &Form) -> Result {
-    let granted = allocation.granted.in_hours();
-    match form.text("granted") == allocation.granted.0.to_string() {
-        true => Ok(()),
-        false => Err(Error::invalid(
-            "",
-            format!("Its hours were changed just now, to {granted}. Check them, and send this again."),
-        )),
-    }
+    if form.text("version") == allocation.version() { Ok(()) } else { Err(Error::changed_meanwhile()) }
 }
 
 pub async fn top_up(app: &App, actor: &Actor, name: &str, form: &Form, now: i64) -> Result {

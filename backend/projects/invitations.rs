@@ -91,7 +91,12 @@ pub async fn invite(
     let mut tx = app.db.write().await?;
     members::require_governs(&mut tx, actor, id, role).await?;
     let typed = check.filled("emails", emails).split(|c: char| c.is_whitespace() || ",;<>".contains(c));
-    let mut emails: Vec<_> = typed.filter(|email| !email.is_empty()).take(MAX_AT_ONCE + 1).collect();
+    // Mail programs put a name before each address in brackets.
+    let named = emails.contains('<');
+    let mut emails: Vec<_> = typed
+        .filter(|email| if named { email.contains('@') } else { !email.is_empty() })
+        .take(MAX_AT_ONCE + 1)
+        .collect();
     emails.sort_by_key(|email| email.to_lowercase());
     emails.dedup_by_key(|email| email.to_lowercase());
     if emails.len() > MAX_AT_ONCE {
@@ -102,13 +107,19 @@ pub async fn invite(
     }
     check.finish()?;
     sqlx::query("DELETE FROM invitations WHERE expires_at <= ?").bind(now).execute(&mut *tx).await?;
-    let mut links = Vec::new();
+    let (mut links, mut anyone) = (Vec::new(), false);
     for email in emails {
         if let Some(owner) = store::owner_of_email(&mut tx, email).await?
             && members::role_of(&mut tx, id, owner.id()).await?.is_some()
         {
-            return Err(Error::invalid("emails", format!("{email} is the member {}.", owner.account.username)));
+            continue;
         }
+        let earlier =
+            sqlx::query("SELECT role FROM invitations WHERE project_id = ? AND email = ?").bind(id.0).bind(email);
+        if let Some(role) = earlier.try_map(|row| row.word("role")).fetch_optional(&mut *tx).await? {
+            members::require_governs(&mut tx, actor, id, role).await?;
+        }
+        anyone = true;
         let throttle = &app.throttle;
         throttle.count(
             &[throttle.counter(BY_USER, actor.id), throttle.counter(address::BY_ADDRESS, email.to_lowercase())],
@@ -134,6 +145,9 @@ pub async fn invite(
             )
             .await?;
         links.extend((!app.post.on).then(|| (email.into(), format!("{}/invitation?token={token}", app.base_url))));
+    }
+    if !anyone {
+        return Err(Error::invalid("emails", "There is no address here that is not a member's already."));
     }
     tx.commit().await.map(|()| links)
 }

@@ -31,6 +31,12 @@ pub async fn leaders(db: &mut Connection, project: ProjectId) -> Result<Vec<User
     Ok(sqlx::query_scalar(sql).bind(project.0).fetch_all(db).await?.into_iter().map(UserId).collect())
 }
 
+/// Who answers for the project: its leaders or, while it has none, the admins.
+pub async fn answerable(db: &mut Connection, project: ProjectId) -> Result<Vec<UserId>> {
+    let leaders = leaders(db, project).await?;
+    if leaders.is_empty() { store::admins(db).await } else { Ok(leaders) }
+}
+
 /// Fails unless the actor may give `role` in the project, and take it away.
 pub async fn require_governs(db: &mut Connection, actor: &Actor, project: ProjectId, role: Role) -> Result {
     match role_of(db, project, actor.id).await? {
@@ -76,6 +82,7 @@ pub async fn set(
             .bind(id.0)
             .execute(&mut *db)
             .await?;
+        requests::store::lapse_in(db, project, id, by).await?;
         cancel::all(db, Jobs::OfMember(id, project), "Cancelled, because its owner was removed from the project.")
             .await?;
     }
@@ -127,7 +134,10 @@ pub async fn change(
         require_governs(&mut tx, actor, id, was).await?;
     }
     set(&mut tx, &app.post, (id, &project.name), &user, role, &actor.at(now)).await?;
-    let lead = sqlx::query("SELECT 1 FROM members WHERE project_id = ? AND role = 'lead'").bind(id.0);
+    let lead = sqlx::query(
+        "SELECT 1 FROM members JOIN users ON id = user_id WHERE project_id = ? AND role = 'lead' AND status = 'active'",
+    )
+    .bind(id.0);
     if was == Some(Role::Lead) && !actor.is_admin() && lead.fetch_optional(&mut *tx).await?.is_none() {
         return Err(Error::invalid("", "A project needs a lead. Name another one first."));
     }

@@ -33,7 +33,7 @@ pub async fn send_due(app: &App, now: i64) -> Result {
     for (id, project, name, warned, level, ending) in due().fetch_all(&mut *tx).await? {
         let (allocation, project_id) =
             (&allocations::by_id(&mut tx, AllocationId(id), NOBODY).await?, ProjectId(project));
-        let (leaders, project) = (members::leaders(&mut tx, project_id).await?, name.as_str());
+        let (leaders, project) = (members::answerable(&mut tx, project_id).await?, name.as_str());
         if level > warned {
             app.post
                 .send(&mut tx, &leaders, Letter::AllocationUsed { project, allocation, spent: level == 100 }, now)

@@ -3,20 +3,14 @@
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use frontend::data::{Paged, Request};
+use frontend::data::{Kind, Paged, Request};
 
 use super::inbox::View;
 use super::query::{self, Filter};
 use super::{ask, decide};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::input::Check;
 use crate::web::{Caller, Fields};
-
-const TERMS: &str = "project role name title hours from until gpu_types member_cap time gpus jobs qos job destination ports protocol contact";
-
-fn terms_and(others: &[&'static str]) -> Vec<&'static str> {
-    others.iter().copied().chain(TERMS.split(' ')).collect()
-}
 
 pub async fn list(call: Caller, Query(filter): Query<Filter>) -> Result<Json<Paged<Request>>> {
     query::list(&call.app.db, &call.actor, filter).await.map(Json)
@@ -31,16 +25,23 @@ pub async fn one(call: Caller, Path(id): Path<i64>) -> Result<Json<Request>> {
 }
 
 pub async fn ask(call: Caller, fields: Fields) -> Result<(StatusCode, Json<Request>)> {
-    let form = fields.among(&terms_and(&["kind", "reason"]))?;
     let kinds = "one of project, renewal, top_up, join, limit, extension and network";
-    let kind = Check::alone(|check| check.choice("kind", form.text("kind"), kinds))?
-        .ok_or(Error::NotFound("kind of request"))?;
+    let kind = Check::alone(|check| check.choice("kind", fields.text("kind"), kinds))?.unwrap_or(Kind::Reset);
+    let subject = match kind {
+        Kind::Project => &[][..],
+        Kind::Extension => &["job"],
+        _ => &["project"],
+    };
+    let form = fields.among(&[&["kind", "reason"], subject, kind.terms()].concat())?;
     let id = ask::ask(&call.app, &call.actor, kind, &form, call.now).await?;
     Ok((StatusCode::CREATED, one(call, Path(id)).await?))
 }
 
 pub async fn approve(call: Caller, Path(id): Path<i64>, fields: Fields) -> Result<Json<Request>> {
-    decide::approve(&call.app, &call.actor, id, &fields.among(&terms_and(&["answer"]))?, call.now).await.map(Json)
+    let kind = query::load(&mut *call.app.db.read().await?, &call.actor, id).await?.asked.kind();
+    decide::approve(&call.app, &call.actor, id, &fields.among(&[&["answer"], kind.terms()].concat())?, call.now)
+        .await
+        .map(Json)
 }
 
 pub async fn reject(call: Caller, Path(id): Path<i64>, fields: Fields) -> Result<Json<Request>> {

@@ -44,7 +44,7 @@ async fn capacity(app: &App, db: &mut Connection, grant: &Grant, notes: &mut Not
     );
     let promised = promised.bind(start).bind(end).bind(now).fetch_one(db).await?;
     let [own, others] = [grant.gpu_seconds.0 as f64, promised].map(|amount| 100.0 * amount / whole);
-    notes.facts.push(("Capacity", format!("{own:.1}% of all cards in that period; others have {others:.0}%")));
+    notes.facts.push(("Capacity", format!("{own:.1}% of all cards in that period; {others:.0}% is granted")));
     notes.doubts.extend((own > 100.0).then(|| "More than the hardware can give".into()));
     Ok(())
 }
@@ -124,8 +124,24 @@ async fn gather(app: &App, db: &mut Connection, request: &Request, notes: &mut N
             allocation(app, db, project, notes, now).await?;
             capacity(app, db, grant, notes, now).await?;
         }
-        Wish::TopUp { .. } => allocation(app, db, project, notes, now).await?,
-        Wish::Limit { .. } => raised(app, db, asker.user, notes, now).await?,
+        Wish::TopUp { gpu_seconds } => {
+            allocation(app, db, project, notes, now).await?;
+            if let Some(current) = allocations::in_force(db, project, NOBODY, now).await? {
+                capacity(
+                    app,
+                    db,
+                    &Grant { gpu_seconds: *gpu_seconds, ..current.terms(app.machine.site.zone()) },
+                    notes,
+                    now,
+                )
+                .await?;
+            }
+        }
+        Wish::Limit { raise, .. } => {
+            raised(app, db, asker.user, notes, now).await?;
+            let cards: u32 = app.machine.nodes().flat_map(|(_, node)| node.gpus.values()).sum();
+            notes.doubts.extend((raise.gpus > Some(cards)).then(|| format!("There are only {cards} GPUs")));
+        }
         Wish::Extension { job, minutes } => {
             let Some(running) = extension::running(db, *job).await? else { return Ok(()) };
             let left = Minutes(((running.started_at + running.limit.seconds() - now) / 60).max(0));

@@ -29,13 +29,17 @@ pub async fn parties(db: &mut Connection, id: i64) -> Result<(Asker, Option<User
 /// Mails the request's new state to those whom it concerns, but for `actor`.
 pub async fn tell(app: &App, db: &mut Connection, request: &Request, actor: UserId, now: i64) -> Result {
     let (asker, contact) = parties(db, request.id).await?;
-    let told: Vec<_> = [Some(asker.user), contact].into_iter().flatten().filter(|user| *user != actor).collect();
+    let mut told: Vec<_> = [Some(asker.user), contact].into_iter().flatten().collect();
+    if let Some(project) = asker.project.filter(|_| request.ends_at.is_some()) {
+        told.extend(members::leaders(db, project).await?);
+    }
+    told.retain(|user| *user != actor);
     app.post.send(db, &told, Letter::Decided { request }, now).await
 }
 
 fn too_late(request: &Request) -> Error {
     let by =
-        request.decided_by.as_deref().filter(|_| request.state != RequestState::Expired).map(|by| format!(" by {by}"));
+        Some(request.latest_word().0).filter(|_| request.state != RequestState::Expired).map(|by| format!(" by {by}"));
     let (title, state) = (request.title(), word(request.state));
     Error::invalid("", format!("{title} is not waiting for a decision: it was {state}{}.", by.unwrap_or_default()))
 }
@@ -89,7 +93,7 @@ pub async fn approve(app: &App, actor: &Actor, id: i64, changes: &Form, now: i64
     if let (Wish::Join { role }, Some(project)) = (&wish, asker.project) {
         members::require_governs(&mut tx, actor, project, *role).await?;
     }
-    if answer.is_empty() && wish.amends(&request.asked) {
+    if answer.is_empty() && wish.amends(&request.asked, Some(clock::day_of(now, site.zone()))) {
         return Err(Error::invalid("answer", "You have changed what was asked for. Say why."));
     }
     let granted = Granted { wish: &wish, ends_at: wish.until().map(|day| clock::end_of(day, site.zone())) };

@@ -14,6 +14,7 @@ mod read;
 pub mod store;
 
 use frontend::data::Offer;
+pub use read::Asker;
 
 use crate::app::App;
 

@@ -21,7 +21,11 @@ const IN_FORCE: &str = "r.state = 'approved' AND r.kind IN ('limit', 'extension'
 /// Ends in `AND`. An admin sees all, unless `only_own`.
 fn select(actor: &Actor, only_own: bool) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
-        "SELECT r.*, u.username, u.name, p.name AS project, m.role FROM requests r CROSS JOIN users u ON u.id = r.user_id
+        "SELECT r.*, u.username, u.name, p.name AS project, m.role,
+            iif(r.kind = 'account' AND r.state = 'waiting', (
+                SELECT json_object('kind', 'account', 'project', (SELECT name FROM projects WHERE id = i.project_id), 'role', i.role)
+                FROM invitations i WHERE i.email = u.email AND i.expires_at > r.created_at ORDER BY i.id DESC), NULL) AS invited
+         FROM requests r CROSS JOIN users u ON u.id = r.user_id
             LEFT JOIN projects p ON p.id = r.project_id LEFT JOIN members m ON m.project_id = r.project_id AND m.user_id = ",
     );
     sql.push_bind(actor.id.0).push(" WHERE ");
@@ -35,14 +39,18 @@ fn select(actor: &Actor, only_own: bool) -> QueryBuilder<Sqlite> {
 
 async fn fetch(db: &mut Connection, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Result<Vec<Request>> {
     let request = |row: SqliteRow| {
-        let asked: Wish = row.json::<Option<_>>("asked")?.ok_or(sqlx::Error::RowNotFound)?;
+        // A registration asks for the project that it is invited to, for as long as that invitation stands.
+        let asked: Wish = row.json::<Option<_>>("invited")?.or(row.json("asked")?).ok_or(sqlx::Error::RowNotFound)?;
         let (kind, state) = (asked.kind(), row.word("state")?);
         let is = |column| row.try_get::<Option<i64>, _>(column).map(|id| id == Some(actor.id.0));
-        let manages = row.word_if_any("role")?.is_some_and(|role: Role| role != Role::Member);
+        let (role, project): (Option<Role>, Option<String>) = (row.word_if_any("role")?, row.try_get("project")?);
+        let (manages, inside) = (role.is_some_and(|role| role != Role::Member), role.is_some() || project.is_none());
         let may_end = match state {
             RequestState::Waiting => is("user_id")? && ![Kind::Account, Kind::Reset].contains(&kind),
             RequestState::Approved if kind.is_exception() => {
-                actor.is_admin() || is("user_id")? || is("contact_id")? || (manages && kind != Kind::Extension)
+                actor.is_admin()
+                    || (inside && (is("user_id")? || is("contact_id")?))
+                    || (manages && kind != Kind::Extension)
             }
             _ => false,
         };
@@ -50,13 +58,16 @@ async fn fetch(db: &mut Connection, actor: &Actor, mut sql: QueryBuilder<Sqlite>
             id: row.try_get("id")?,
             user: row.try_get("username")?,
             user_name: row.try_get("name")?,
-            project: row.try_get("project")?,
+            project,
             granted: row.json("granted")?,
             reason: row.try_get("reason")?,
             created_at: row.time("created_at")?,
             decided_at: row.time_if_any("decided_at")?,
             decided_by: row.try_get("decided_by")?,
             answer: row.try_get("answer")?,
+            ended_at: row.time_if_any("ended_at")?,
+            ended_by: row.try_get("ended_by")?,
+            end_reason: row.try_get("end_reason")?,
             ends_at: row.time_if_any("ends_at")?,
             decides: actor.is_admin() || (manages && kind == Kind::Join),
             asked,

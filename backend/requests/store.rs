@@ -67,12 +67,9 @@ pub async fn file(db: &mut Connection, post: &Post, filing: Filing<'_>, by: &By)
     let details = audit::values(wish.fields().into_iter().chain([("reason", reason.into())]));
     by.did(db, "request.made", &subject(request), details).await?;
     let mut deciders = match project.filter(|_| wish.kind() == Kind::Join) {
-        Some(project) => members::leaders(db, project).await?,
-        None => Vec::new(),
+        Some(project) => members::answerable(db, project).await?,
+        None => accounts::store::admins(db).await?,
     };
-    if deciders.is_empty() {
-        deciders = accounts::store::admins(db).await?;
-    }
     deciders.retain(|decider| *decider != user);
     post.send(db, &deciders, Letter::NewRequest { request }, by.at).await.map(|()| id)
 }
@@ -104,7 +101,12 @@ pub async fn settle(
             .execute(&mut *db)
             .await?;
     }
-    let update = sqlx::query("UPDATE requests SET state = ?, decided_at = ?, decided_by = ?, answer = ? WHERE id = ?");
+    let update = sqlx::query(match was.state {
+        RequestState::Waiting => {
+            "UPDATE requests SET state = ?, decided_at = ?, decided_by = ?, answer = ? WHERE id = ?"
+        }
+        _ => "UPDATE requests SET state = ?, ended_at = ?, ended_by = ?, end_reason = ? WHERE id = ?",
+    });
     update.bind(word(state)).bind(by.at).bind(&by.name).bind(answer).bind(was.id).execute(&mut *db).await?;
     let now = query::load(db, &Actor::operator(), was.id).await?;
     let [before, after] = [(was, ""), (&now, answer)].map(|(request, answer)| {
@@ -144,6 +146,11 @@ pub async fn lapse_reset(db: &mut Connection, user: UserId, by: &By) -> Result {
 pub async fn lapse_join(db: &mut Connection, project: ProjectId, user: UserId, by: &By) -> Result {
     let condition = ("kind = 'join' AND project_id = ?2", project.0);
     close_waiting(db, user, condition, (RequestState::Expired, "They became a member in another way."), by).await
+}
+
+pub async fn lapse_in(db: &mut Connection, project: ProjectId, user: UserId, by: &By) -> Result {
+    close_waiting(db, user, ("project_id = ?2", project.0), (RequestState::Expired, "They are no longer a member."), by)
+        .await
 }
 
 /// Their own exceptions end too. Those of their projects stay.

@@ -48,6 +48,10 @@ impl FromRequestParts<App> for Caller {
 pub struct Fields(Form);
 
 impl Fields {
+    pub fn text(&self, name: &str) -> &str {
+        self.0.text(name)
+    }
+
     /// A misspelt key must not be passed over in silence.
     pub fn among(self, known: &[&str]) -> Result<Form> {
         match self.0.values.iter().find(|(name, _)| !known.contains(&name.as_str())) {

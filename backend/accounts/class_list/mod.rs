@@ -5,7 +5,7 @@ mod read;
 
 use std::collections::HashMap;
 
-use frontend::data::{ClassRow, Enrolment, Status};
+use frontend::data::{Account, ClassRow, Enrolment, Status};
 use serde_json::json;
 
 use super::store::{self, NewUser, Profile};
@@ -14,7 +14,7 @@ use crate::app::App;
 use crate::audit::By;
 use crate::db::{Connection, word};
 use crate::error::{Error, Result};
-use crate::input::Check;
+use crate::input::{Check, short_name};
 use crate::projects::{ProjectId, manage, members};
 
 /// Rows in one transaction, so that a long list keeps no job waiting.
@@ -35,15 +35,49 @@ async fn free_name(db: &mut Connection, email: &str, listed: &HashMap<String, u6
     Ok(name)
 }
 
+struct Class {
+    id: ProjectId,
+    name: String,
+    /// The end of the accounts that it makes. One that would end sooner lasts as long.
+    expires_at: Option<i64>,
+}
+
+impl Class {
+    async fn read(
+        app: &App,
+        actor: &Actor,
+        project: &str,
+        (text, expires): (&str, &str),
+        now: i64,
+    ) -> Result<(Self, Vec<read::Entry>)> {
+        actor.require_admin()?;
+        let expires_at = Check::alone(|check| standing::expiry(app, check, expires, now))?;
+        let entries = read::entries(text).map_err(|why| Error::invalid("list", why))?;
+        let id = manage::existing(&mut *app.db.read().await?, project).await?;
+        Ok((Self { id, name: short_name(project), expires_at }, entries))
+    }
+
+    fn prolongs(&self, account: &Account) -> bool {
+        [Status::Active, Status::Expired].contains(&account.status)
+            && account.expires_at.is_some_and(|end| Some(end.timestamp()) < self.expires_at)
+    }
+
+    /// So that the admin sees whom an address really stands for.
+    fn note(&self, account: &Account) -> String {
+        let doubt = if account.email_confirmed { "" } else { ", who has not confirmed this address" };
+        let end = match account.expires_at {
+            Some(_) if self.prolongs(account) => " It will last until the class's last day.",
+            Some(_) => " It keeps its own last day.",
+            None => "",
+        };
+        format!("The account of {}{doubt}.{end}", account.name)
+    }
+}
+
 /// The line on which each address and each user name of the list was first seen.
 type Seen = HashMap<String, u64>;
 
-async fn plan(
-    db: &mut Connection,
-    project: ProjectId,
-    entry: &read::Entry,
-    seen: &mut Seen,
-) -> Result<(ClassRow, Profile)> {
+async fn plan(db: &mut Connection, class: &Class, entry: &read::Entry, seen: &mut Seen) -> Result<(ClassRow, Profile)> {
     let (mut profile, mut check) = (entry.profile.clone(), Check::default());
     let owner = store::owner_of_email(db, &profile.email).await?;
     match &owner {
@@ -61,13 +95,16 @@ async fn plan(
             Err("This row has more cells than the header. Put quotes around a cell that holds the separator.".into())
         }
         _ if address.is_empty() => Err("There is no address.".into()),
+        _ if address.rsplit_once('@').is_some_and(|(_, domain)| !domain.contains('.')) => {
+            Err("Address: Its domain has no dot.".into())
+        }
         (Some(problem), _) => Err(format!("{}: {}", read::title(&problem.field), problem.message)),
         _ if let Some(line) = seen.get(&address) => Err(format!("This address is on line {line} too.")),
         _ if let Some(line) = seen.get(name) => Err(format!("This user name is on line {line} too.")),
-        (_, Some(owner)) if owner.account.status != Status::Active => {
+        (_, Some(owner)) if owner.account.status != Status::Active && !class.prolongs(&owner.account) => {
             Err(format!("The account {name} has this address, and is {}.", word(owner.account.status)))
         }
-        (_, Some(owner)) if members::role_of(db, project, owner.id()).await?.is_some() => Ok(Enrolment::AlreadyMember),
+        (_, Some(owner)) if members::role_of(db, class.id, owner.id()).await?.is_some() => Ok(Enrolment::AlreadyMember),
         (_, Some(_)) => Ok(Enrolment::Joins),
         _ if store::by_username(db, name).await?.is_some() => {
             Err(format!("The user name {name} belongs to someone with another address."))
@@ -78,7 +115,18 @@ async fn plan(
         seen.extend([(address, entry.line), (name.clone(), entry.line)]);
     }
     let (name, email, username) = (profile.name.clone(), profile.email.clone(), profile.username.clone());
-    Ok((ClassRow { line: entry.line, name, email, username, role, outcome, link: None }, profile))
+    Ok((
+        ClassRow {
+            line: entry.line,
+            name,
+            email,
+            username,
+            role,
+            outcome,
+            note: owner.map(|owner| class.note(&owner.account)).unwrap_or_default(),
+        },
+        profile,
+    ))
 }
 
 /// What an import would do with each row.
@@ -90,46 +138,42 @@ pub async fn preview(
     expires: &str,
     now: i64,
 ) -> Result<Vec<ClassRow>> {
-    actor.require_admin()?;
-    Check::alone(|check| standing::expiry(app, check, expires, now))?;
-    let entries = read::entries(text).map_err(|why| Error::invalid("list", why))?;
+    let (class, entries) = Class::read(app, actor, project, (text, expires), now).await?;
     let (mut db, mut seen, mut rows) = (app.db.read().await?, Seen::new(), Vec::new());
-    let project = manage::existing(&mut db, project).await?;
     for entry in &entries {
-        rows.push(plan(&mut db, project, entry, &mut seen).await?.0);
+        rows.push(plan(&mut db, &class, entry, &mut seen).await?.0);
     }
     Ok(rows)
-}
-
-struct Class<'a> {
-    id: ProjectId,
-    name: &'a str,
-    expires_at: Option<i64>,
 }
 
 async fn enrol(
     app: &App,
     db: &mut Connection,
-    class: &Class<'_>,
+    class: &Class,
     (row, profile): &mut (ClassRow, Profile),
     by: &By,
 ) -> Result {
     if row.outcome == Ok(Enrolment::NewAccount) {
-        let (user, token) = admin::enrol(db, &app.post, NewUser::plain(profile), (class.name, row.role), by).await?;
+        let (user, token) = admin::enrol(db, &app.post, NewUser::plain(profile), (&class.name, row.role), by).await?;
         sqlx::query("UPDATE users SET expires_at = ? WHERE id = ?")
             .bind(class.expires_at)
             .bind(user.0)
             .execute(db)
             .await?;
-        row.link = (!app.post.on).then(|| format!("{}{}", app.base_url, links::reset_path(&token)));
-    } else if row.outcome == Ok(Enrolment::Joins) {
+        row.note = if app.post.on { String::new() } else { format!("{}{}", app.base_url, links::reset_path(&token)) };
+    } else if row.outcome.is_ok() {
         let user = store::existing(db, &row.username).await?;
-        members::set(db, &app.post, (class.id, class.name), &user, Some(row.role), by).await?;
+        if let Some(end) = class.expires_at.filter(|_| class.prolongs(&user.account)) {
+            standing::prolong(db, &app.post, &user.account, end, by).await?;
+        }
+        if row.outcome == Ok(Enrolment::Joins) {
+            members::set(db, &app.post, (class.id, &class.name), &user, Some(row.role), by).await?;
+        }
     }
     Ok(())
 }
 
-/// Carries out the rows that have no error. `expires` is the last day of the accounts that it makes.
+/// Carries out the rows that have no error.
 pub async fn import(
     app: &App,
     actor: &Actor,
@@ -138,18 +182,14 @@ pub async fn import(
     expires: &str,
     now: i64,
 ) -> Result<Vec<ClassRow>> {
-    actor.require_admin()?;
-    let expires_at = Check::alone(|check| standing::expiry(app, check, expires, now))?;
-    let entries = read::entries(text).map_err(|why| Error::invalid("list", why))?;
-    let id = manage::existing(&mut *app.db.read().await?, project).await?;
-    let class = Class { id, name: &crate::input::short_name(project), expires_at };
+    let (class, entries) = Class::read(app, actor, project, (text, expires), now).await?;
     let (by, mut seen, mut rows) = (actor.at(now), Seen::new(), Vec::new());
     let mut tx = app.db.write().await?;
-    by.did(&mut tx, "member.class_imported", class.name, json!({ "rows": entries.len(), "accounts_until": expires }))
+    by.did(&mut tx, "member.class_imported", &class.name, json!({ "rows": entries.len(), "accounts_until": expires }))
         .await?;
     for batch in entries.chunks(BATCH) {
         for entry in batch {
-            let mut planned = plan(&mut tx, id, entry, &mut seen).await?;
+            let mut planned = plan(&mut tx, &class, entry, &mut seen).await?;
             enrol(app, &mut tx, &class, &mut planned, &by).await?;
             rows.push(planned.0);
         }

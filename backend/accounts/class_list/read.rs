@@ -86,9 +86,9 @@ fn header(text: &str) -> Result<Header, String> {
             columns.contains(&Some(Column::Email)).then_some(Header { separator, line, columns })
         })
     };
-    let only_addresses =
-        text.lines().all(|line| line.trim().is_empty() || line.trim().parse::<lettre::Address>().is_ok());
-    let bare = only_addresses.then(|| Header { separator: b',', line: 0, columns: vec![Some(Column::Email)] });
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    let only_addresses = first.parse::<lettre::Address>().is_ok() && !first.contains([',', ';', '|']);
+    let bare = only_addresses.then(|| Header { separator: b'\t', line: 0, columns: vec![Some(Column::Email)] });
     let best = b"|\t;,".iter().filter_map(|separator| found(*separator)).max_by_key(|header| header.columns.len());
     let header = best
         .or(bare)
@@ -107,16 +107,19 @@ pub fn entries(text: &str) -> Result<Vec<Entry>, String> {
     }
     let text = &text.replace("\r\n", "\n").replace('\r', "\n");
     let Header { separator, line: header_line, columns } = header(text)?;
-    let is_header =
-        |cells: &[String]| cells.iter().any(|cell| !cell.contains('@') && column(cell) == Some(Column::Email));
+    let is_header = |cells: &[String]| {
+        !cells.concat().contains('@') && cells.iter().map(|cell| column(cell)).eq(columns.iter().copied())
+    };
     let entry = |(line, cells): (u64, Vec<String>)| {
         let cell = |wanted| {
             columns.iter().zip(&cells).find(|(column, _)| **column == Some(wanted)).map_or("", |(_, cell)| cell)
         };
-        // Beside a first name, “name” is the last one.
+        // Beside one half of a name, “name” is the other half or the whole.
+        let has = |name: &str, part: &str| format!(" {} ", name.replace(',', "")).contains(&format!(" {part} "));
         let name = match [Column::FirstName, Column::LastName, Column::Name].map(cell) {
-            [first, "", name] if !name.starts_with(first) => format!("{first} {name}"),
             [first, last, ""] => format!("{first} {last}"),
+            [first, "", name] if !has(name, first) => format!("{first} {name}"),
+            ["", last, name] if !has(name, last) => format!("{name} {last}"),
             [.., name] => name.into(),
         };
         let profile = Profile {
@@ -190,6 +193,20 @@ mod tests {
         assert!(entries("name,email\nOne, Test,one@example.org").unwrap()[0].overlong);
         assert_eq!(entries("a@example.org\n\nb@example.org\n").unwrap()[1].line, 3);
         assert_eq!(entries("Vorname;Name;E-Mail\nTest;One;a@example.org").unwrap()[0].profile.name, "Test One");
+        assert_eq!(
+            entries("name,email,contact by\nA,a@example.org,Email\nname,email,contact by\nB,,mail").unwrap().len(),
+            2
+        );
+        for (header, row) in [
+            ("Name,Surname", "Test,Tester"),
+            ("First name,Name", "Test,Tester"),
+            ("Last name,Name", "Tester,Test Tester"),
+        ] {
+            assert_eq!(
+                entries(&format!("{header},email\n{row},a@example.org")).unwrap()[0].profile.name,
+                "Test Tester"
+            );
+        }
         assert!(entries(&"a@example.org\n".repeat(MAX_ROWS + 1)).is_err());
     }
 }

@@ -37,6 +37,13 @@ pub struct Account {
     pub has_totp: bool,
 }
 
+impl Account {
+    /// Changes with its rights and its last day. A form carries it, so that a stale form undoes nothing.
+    pub fn version(&self) -> String {
+        format!("{} {}", self.admin, self.expires_at.unwrap_or_default().timestamp())
+    }
+}
+
 /// Mail that a user can do without. Mail about their account's security cannot be turned off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -71,6 +71,19 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// Changes with any of its terms. A form carries it, so that a stale form undoes nothing.
+    pub fn version(&self) -> String {
+        let Self { granted, starts_at, ends_at, gpu_types, member_cap, .. } = self;
+        format!(
+            "{} {} {} {} {}",
+            granted.0,
+            starts_at.timestamp(),
+            ends_at.timestamp(),
+            gpu_types.join(","),
+            member_cap.unwrap_or_default().0
+        )
+    }
+
     /// `zone` is the site's.
     pub fn terms(&self, zone: Tz) -> Grant {
         let day = |at: Time| at.with_timezone(&zone).date_naive();
@@ -112,8 +125,8 @@ pub struct ClassRow {
     pub username: String,
     pub role: Role,
     pub outcome: Result<Enrolment, String>,
-    /// With mail off, where a new user chooses their password.
-    pub link: Option<String>,
+    /// What there is to know of an existing account or, with mail off, where a new user chooses their password.
+    pub note: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,6 +32,10 @@ pub struct Request {
     pub decided_at: Option<Time>,
     pub decided_by: Option<String>,
     pub answer: String,
+    /// These three are for an exception that was revoked, or has expired.
+    pub ended_at: Option<Time>,
+    pub ended_by: Option<String>,
+    pub end_reason: String,
     /// When a raised limit or a network opening ends.
     pub ends_at: Option<Time>,
     /// The viewer is one of those who decide such a request.
@@ -58,7 +62,15 @@ impl Request {
 
     /// What was approved is not what was asked for.
     pub fn is_amended(&self) -> bool {
-        self.granted.as_ref().is_some_and(|granted| granted.amends(&self.asked))
+        !self.answer.is_empty() && self.granted.as_ref().is_some_and(|granted| granted.amends(&self.asked, None))
+    }
+
+    /// Who brought about its present state, and why.
+    pub fn latest_word(&self) -> (&str, &str) {
+        match &self.ended_by {
+            Some(by) => (by, &self.end_reason),
+            None => (self.decided_by.as_deref().unwrap_or_default(), &self.answer),
+        }
     }
 
     /// Such as `Top-up for vision`.

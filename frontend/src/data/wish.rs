@@ -41,6 +41,21 @@ impl Kind {
         }
     }
 
+    /// The fields that whoever approves may change.
+    pub fn terms(self) -> &'static [&'static str] {
+        match self {
+            Self::Account => &["project", "role"],
+            Self::Reset => &[],
+            Self::Project => &["name", "title", "hours", "from", "until", "gpu_types", "member_cap"],
+            Self::Renewal => &["hours", "from", "until", "gpu_types", "member_cap"],
+            Self::TopUp => &["hours"],
+            Self::Join => &["role"],
+            Self::Limit => &["time", "gpus", "jobs", "qos", "until"],
+            Self::Extension => &["time"],
+            Self::Network => &["destination", "ports", "protocol", "contact", "until"],
+        }
+    }
+
     pub fn is_exception(self) -> bool {
         matches!(self, Self::Limit | Self::Extension | Self::Network)
     }
@@ -176,10 +191,14 @@ impl Wish {
         if let Self::Limit { until, .. } | Self::Network { until, .. } = self { Some(*until) } else { None }
     }
 
-    /// Whether it differs from `asked` in more than a later first day, which waiting for a decision brings about.
-    pub fn amends(&self, asked: &Self) -> bool {
-        let differs = |(now, was): (&(&str, String), &(&str, String))| now != was && now.0 != "from";
-        ![Kind::Account, Kind::Join].contains(&self.kind()) && self.fields().iter().zip(&asked.fields()).any(differs)
+    /// Whether it differs from `asked`. A first day that has only moved on to `today` is no difference.
+    pub fn amends(&self, asked: &Self, today: Option<NaiveDate>) -> bool {
+        let moved_on = |now: &String, was: &String| was < now && *now == text(today);
+        let differs = |((name, now), (_, was)): ((&str, String), (&str, String))| {
+            now != was && !(name == "from" && moved_on(&now, &was))
+        };
+        ![Kind::Account, Kind::Join].contains(&self.kind())
+            && self.fields().into_iter().zip(asked.fields()).any(differs)
     }
 
     /// The values that, typed into its form, give it again.

@@ -37,7 +37,7 @@ pub(super) fn account_heading() -> AnyView {
     let sections = [("", "Profile"), ("/security", "Security"), ("/keys", "Keys and tokens")];
     vec![
         heading("Account", None, None),
-        tabs("Account", &sections.map(|(path, label)| (format!("/account{path}"), label))),
+        tabs("Account pages", &sections.map(|(path, label)| (format!("/account{path}"), label))),
     ]
     .into_any()
 }

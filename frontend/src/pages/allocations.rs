@@ -57,7 +57,7 @@ fn ledger(adjustments: Vec<Adjustment>) -> AnyView {
 
 fn changing(project: &Project, allocations: &[Allocation], offer: &Offer, sent: &Form) -> AnyView {
     let (name, now, zone) = (&project.name, frame().now, frame().site_zone);
-    let seen = |allocation: &Allocation| hidden("granted", allocation.granted.0.to_string());
+    let seen = |allocation: &Allocation| hidden("version", allocation.version());
     let top_up = project.allocation.as_ref().map(|current| {
         let form = sent.part("top-up", Vec::new());
         let field = form.field("extra", "Add GPU-hours now").text();

@@ -28,14 +28,13 @@ fn summary(rows: &[ClassRow]) -> String {
 fn rows(mut rows: Vec<ClassRow>) -> AnyView {
     rows.sort_by_key(|row| row.outcome.is_ok());
     let row = |row: ClassRow| {
-        let outcome = match row.outcome {
-            Ok(Enrolment::NewAccount) => {
-                two_lines(badge(Tone::Good, "New account"), view! { <span class="long">{row.link}</span> })
-            }
-            Ok(Enrolment::Joins) => badge(Tone::Active, "Joins"),
-            Ok(Enrolment::AlreadyMember) => badge(Tone::Neutral, "Member already"),
-            Err(why) => two_lines(badge(Tone::Bad, "Error"), view! { <span class="long">{why}</span> }),
+        let (label, note) = match row.outcome {
+            Ok(Enrolment::NewAccount) => (badge(Tone::Good, "New account"), row.note),
+            Ok(Enrolment::Joins) => (badge(Tone::Active, "Joins"), row.note),
+            Ok(Enrolment::AlreadyMember) => (badge(Tone::Neutral, "Member already"), row.note),
+            Err(why) => (badge(Tone::Bad, "Error"), why),
         };
+        let outcome = two_lines(label, view! { <span class="long">{note}</span> });
         vec![
             two_lines(row.name, row.email),
             row.line.into_any(),
@@ -65,7 +64,7 @@ pub fn page(project: String, form: Form, preview: Option<Vec<ClassRow>>) -> Page
             "pair",
             [
                 form.field("file", "File").optional().input("file", "off"),
-                form.field("expires", "New accounts' last day (optional)").optional().date(),
+                form.field("expires", "Last day of their accounts (optional)").optional().date(),
             ],
         ),
         form.field("list", "Or paste it").optional().textarea(6, "code"),
@@ -75,7 +74,7 @@ pub fn page(project: String, form: Form, preview: Option<Vec<ClassRow>>) -> Page
         ),
     ];
     let preview = preview.map(|list| {
-        let doable = count(&list, Some(Enrolment::NewAccount)) + count(&list, Some(Enrolment::Joins));
+        let doable = list.len() as i64 - count(&list, None);
         let label = format!("Import {}", counted(doable, "row"));
         let parts =
             [hidden("list", form.value("list")), hidden("expires", form.value("expires")), hidden("action", "import")];

@@ -8,7 +8,7 @@ use crate::ui::allocation::project_link;
 use crate::ui::form::{post_button, press, submit};
 use crate::ui::requests::{reject_form, reset_buttons, state};
 use crate::ui::text::when;
-use crate::ui::{Tone, badge, button, card, facts, group, heading, link, quiet, text_facts, wish_fields};
+use crate::ui::{Tone, badge, button, card, facts, group, heading, link, quiet, text_facts, two_lines, wish_fields};
 use crate::{Form, Page};
 
 fn asked(request: &Request) -> AnyView {
@@ -84,14 +84,23 @@ fn outcome(request: &Request, sent: &Form) -> AnyView {
         let withdraw = request.may_end.then(|| post_button(action, Vec::new(), "Withdraw", "danger"));
         return card("Decision", None, [quiet(format!("There is none yet. {who}")), withdraw.into_any()]);
     }
-    let mut rows = vec![("Outcome", state(request))];
-    rows.extend(
-        request.decided_by.clone().filter(|_| request.state != RequestState::Expired).map(|by| ("By", by.into_any())),
-    );
+    let mut rows =
+        vec![("Outcome", if request.granted.is_some() { badge(Tone::Good, "Approved") } else { state(request) })];
+    let decided = request.granted.is_some() || request.state != RequestState::Expired;
+    rows.extend(request.decided_by.clone().filter(|_| decided).map(|by| ("By", by.into_any())));
     rows.extend(request.decided_at.map(|at| ("When", when(at))));
     rows.extend((!request.answer.is_empty()).then(|| ("Reason", request.answer.clone().into_any())));
     let granted = request.granted.iter().flat_map(Wish::facts).map(|(name, value)| (name, value.into_any()));
     rows.extend(granted);
+    if let Some(at) = request.ended_at {
+        let (by, why) = request.latest_word();
+        let (term, by) = if request.state == RequestState::Revoked {
+            ("Revoked", format!(", by {by}"))
+        } else {
+            ("Expired", String::new())
+        };
+        rows.push((term, two_lines(vec![when(at), by.into_any()], why.to_owned())));
+    }
     let revoke = request.may_end.then(|| {
         let answer = match request.user == username() {
             true => sent.field("answer", "No longer needed? Reason (optional)").optional(),

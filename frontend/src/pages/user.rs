@@ -95,6 +95,7 @@ fn standing(account: &Account, sent: &Form) -> AnyView {
             .hint("They are warned two weeks before. Jobs that run then finish.")
             .date(),
         form.field("admin", "Admin").checkbox(),
+        hidden("version", account.version()),
         submit("Save"),
     ];
     let ending = |status: &'static str, summary, about, label| {
