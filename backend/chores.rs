@@ -6,13 +6,17 @@ use std::time::Duration;
 use crate::accounts::standing;
 use crate::app::App;
 use crate::error::Result;
+use crate::jobs::requeue;
 use crate::projects::warnings;
 use crate::{clock, exceptions, mail};
 
 const TURN: Duration = Duration::from_secs(1);
 
 pub async fn end_what_is_over(app: &App, now: i64) -> Result {
-    standing::expire_due(app, now).await.and(exceptions::expire_due(app, now).await)
+    standing::expire_due(app, now)
+        .await
+        .and(exceptions::expire_due(app, now).await)
+        .and(requeue::fund_due(app, now).await)
 }
 
 /// One that fails holds up no other, and is tried again in the next turn.

@@ -16,6 +16,7 @@ mod exceptions;
 mod files;
 mod input;
 mod jobs;
+mod machine;
 mod mail;
 mod projects;
 mod requests;

@@ -105,11 +105,15 @@ CREATE TABLE jobs (
     time_limit_minutes INTEGER NOT NULL,
     held INTEGER NOT NULL,
     submitted_at INTEGER NOT NULL,
-    -- While this is set, the job is kept from the scheduler.
+    -- While either is set, the job is kept from the scheduler. A requeued job is held for `funds` until it has them.
     not_before INTEGER,
+    hold TEXT CHECK (hold IN ('owner', 'admin', 'funds')),
+    -- Since when neither has kept it back. Its age in the queue counts from then.
+    queued_at INTEGER,
+    restarts INTEGER NOT NULL DEFAULT 0,
     ended_at INTEGER,
     -- Set if it is to be stopped. An expiry stops only a job that has not started.
-    stop TEXT CHECK (stop IN ('cancel', 'dependency', 'expiry')),
+    stop TEXT CHECK (stop IN ('cancel', 'dependency', 'expiry', 'requeue')),
     reason TEXT,
     -- Its time limit was changed while it ran.
     relimited INTEGER NOT NULL DEFAULT 0,
@@ -127,6 +131,10 @@ WHERE ended_at IS NULL AND stop IS NOT NULL;
 CREATE INDEX jobs_kept_back ON jobs (not_before)
 WHERE ended_at IS NULL AND not_before IS NOT NULL;
 CREATE INDEX jobs_by_submission ON jobs (submission_id);
+CREATE INDEX jobs_by_task ON jobs (submission_id, array_index)
+WHERE array_index IS NOT NULL;
+CREATE INDEX jobs_unfunded ON jobs (id)
+WHERE ended_at IS NULL AND hold = 'funds';
 CREATE INDEX jobs_relimited ON jobs (id)
 WHERE ended_at IS NULL AND relimited;
 CREATE INDEX jobs_to_mail ON jobs (submission_id)
@@ -178,10 +186,13 @@ CREATE TABLE saved_jobs (
 
 CREATE INDEX saved_jobs_by_project ON saved_jobs (project_id);
 
--- One run of a job: the unit of accounting. `ended_at` and the next four are set when it ends.
+-- One run of a job: the unit of accounting. `ended_at` and the next five are set when it ends.
 CREATE TABLE attempts (
     id INTEGER PRIMARY KEY,
     job_id INTEGER NOT NULL REFERENCES jobs,
+    -- The job's, when this began.
+    restarts INTEGER NOT NULL,
+    allocation_id INTEGER NOT NULL REFERENCES allocations,
     user_id INTEGER NOT NULL REFERENCES users,
     project_id INTEGER NOT NULL REFERENCES projects,
     node TEXT NOT NULL,
@@ -202,10 +213,32 @@ CREATE TABLE attempts (
     exit_code INTEGER,
     gpu_seconds INTEGER,
     charged INTEGER,
+    peak_memory_mb INTEGER,
+    -- JSON: what its cards' sensors add up to.
+    gpu_use TEXT,
     refunded INTEGER NOT NULL DEFAULT 0 CHECK (refunded BETWEEN 0 AND coalesce(charged, 0))
 ) STRICT;
 
-CREATE INDEX attempts_by_job ON attempts (job_id);
+CREATE UNIQUE INDEX attempts_by_job ON attempts (job_id, restarts);
+
+-- JSON: a bounded series of sensor readings, for each card and for the latest attempts.
+CREATE TABLE traces (
+    kind TEXT NOT NULL CHECK (kind IN ('card', 'attempt')),
+    id INTEGER NOT NULL,
+    trace TEXT NOT NULL,
+    PRIMARY KEY (kind, id)
+) STRICT;
+
+-- Hardware that gets no new job. With a start and an end it is a maintenance window, and otherwise a drain.
+CREATE TABLE outages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    -- Every node, and the whole of it, if empty.
+    node TEXT,
+    card INTEGER,
+    starts_at INTEGER,
+    ends_at INTEGER,
+    reason TEXT NOT NULL
+) STRICT;
 
 CREATE TABLE ledger (
     id INTEGER PRIMARY KEY,

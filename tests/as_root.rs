@@ -7,6 +7,8 @@ use serde_json::json;
 use crate::support::{Portal, Setup, assert_has, marker, sleepers, status_of, until};
 
 const FIRST_RESERVED: u32 = 2_100_000_000;
+/// Where `scripts/test` installs Apptainer and PyTorch, since jobs can see it.
+const TOOLS: &str = "/opt/gpuport-tests";
 
 fn require_root() {
     assert!(rustix::process::geteuid().is_root(), "this test needs root; scripts/test skips it without");
@@ -79,6 +81,9 @@ async fn a_linked_account_works_in_its_real_home_and_system_accounts_are_refused
     let (_, log) = api.run("id -un; echo $HOME; touch ~/made /projects/starter/made").await;
     assert_eq!(log, "gpuport-linked\n/mnt/linked\n");
     assert_eq!(portal.folder.path().join("real/linked/made").metadata().unwrap().uid(), 5001);
+    let called_in = json!({ "script": "pwd", "directory": "/mnt/linked/portal" });
+    assert_eq!(api.ends_as(api.submit(called_in).await, "COMPLETED").await, "/mnt/linked/portal\n");
+    assert!(portal.folder.path().join("real/linked/portal/slurm-2.out").exists());
     assert_eq!(
         api.run("echo private; mv ~/closed slurm-$SLURM_JOB_ID.out").await.1,
         "",
@@ -143,4 +148,64 @@ async fn sshd_takes_the_keys_of_active_linked_accounts() {
 async fn the_nftables_file_opens_exactly_what_is_in_force() {
     require_root();
     crate::site_tools::the_nftables_file_opens_exactly_what_is_in_force().await;
+}
+
+#[tokio::test]
+async fn limits_hold() {
+    require_root();
+    crate::limits::cpus_memory_processes_and_logs_are_bounded(false).await;
+}
+
+#[tokio::test]
+async fn limits_a_full_disk_stops_neither_recording_nor_cancelling() {
+    require_root();
+    crate::limits::a_full_disk_stops_neither_recording_nor_cancelling().await;
+}
+
+#[tokio::test]
+async fn setting_the_clock_changes_no_charge() {
+    require_root();
+    crate::faults::setting_the_clock_changes_no_charge().await;
+}
+
+#[test]
+fn network_is_exactly_what_is_open() {
+    require_root();
+    crate::network::a_job_reaches_exactly_what_is_open(false);
+}
+
+#[test]
+fn network_is_the_same_under_an_ordinary_user() {
+    require_root();
+    crate::network::a_job_reaches_exactly_what_is_open(true);
+}
+
+#[tokio::test]
+async fn containers_run() {
+    require_root();
+    crate::containers::an_image_is_pulled_cached_and_run_in_the_same_isolation(TOOLS, false).await;
+}
+
+#[tokio::test]
+async fn containers_run_under_an_ordinary_user() {
+    require_root();
+    crate::containers::an_image_is_pulled_cached_and_run_in_the_same_isolation(TOOLS, true).await;
+}
+
+#[tokio::test]
+async fn torchrun_trains_with_two_processes() {
+    require_root();
+    crate::running::two_processes_train_together(TOOLS).await;
+}
+
+#[tokio::test]
+async fn sensors_keep_jobs_off_a_card_in_trouble() {
+    require_root();
+    crate::sensors::a_card_in_trouble_gets_no_job().await;
+}
+
+#[tokio::test]
+async fn sensors_are_plotted_and_tell_of_an_idle_card() {
+    require_root();
+    crate::sensors::readings_are_plotted_and_the_owner_of_an_idle_card_is_told().await;
 }

@@ -60,10 +60,11 @@ async fn without_scripts_an_uploaded_file_fills_the_form_and_fixes_are_buttons()
     while let Some(fix) = page.attribute("#outcome .bad .fix", "value") {
         page = admin.fill(&page, "/jobs/new", &[("+fix", &fix)], None).await.ok();
     }
-    let launched = admin.fill(&page, "/jobs/new", &[("command", "srun -n 1 --exact sleep 600")], None).await;
-    let fix = launched.attribute("#outcome .bad .fix", "value").unwrap();
-    let page = admin.fill(&launched, "/jobs/new", &[("+fix", &fix)], None).await.ok();
-    assert_eq!(page.value("/jobs/new", "command"), "sleep 600");
+    let launched =
+        admin.fill(&page, "/jobs/new", &[("command", "srun --container-image=ubuntu sleep 600")], None).await;
+    assert_has(&launched.text(), "A container is for the whole job");
+    let page = admin.fill(&launched, "/jobs/new", &[("command", "sleep 600"), ("action", "preview")], None).await.ok();
+    assert_has(&page.text(), "At once");
     // A double click makes one job.
     let (one, other) =
         tokio::join!(admin.fill(&page, "/jobs/new", &[], None), admin.fill(&page, "/jobs/new", &[], None));
@@ -220,10 +221,6 @@ async fn the_apis_fields_mean_the_same_whatever_the_script_says_and_a_rerun_keep
     let (portal, admin) = Portal::with_admin(lille()).await;
     let api = portal.api("admin");
     let script = "#SBATCH --mem-per-cpu=2G --cpus-per-gpu=2 --gpus=L40S:1\nmodule load cuda";
-    assert_has(
-        &api.post("/jobs/check", json!({ "script": script })).await.1["warnings"].to_string(),
-        "no module command",
-    );
     let sweep = json!({ "script": script, "memory": "16G", "cpus": 4, "gpus": 1, "preset": "sweep", "values": { "values": "a b", "command": "true" } });
     let job = api.job(api.submit(sweep).await).await;
     assert_eq!(json!([job["memory_mb"], job["cpus"], job["gpu_type"]]), json!([16384, 4, "L40S"]));

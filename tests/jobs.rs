@@ -1,9 +1,9 @@
 //! Jobs on the embedded executor, and what they are charged.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Portal, Setup, assert_has, marker, sleepers, status_of, until};
+use crate::support::{Portal, Setup, assert_has, kill_supervisor, marker, sleepers, until};
 
 /// Children that leave the process group, lose their parent, and ignore TERM.
 fn stubborn_tree(sleep: &str) -> String {
@@ -12,6 +12,8 @@ fn stubborn_tree(sleep: &str) -> String {
          trap 'echo warned' TERM; echo ready; while true; do sleep 0.1; done"
     )
 }
+
+const SHORT_GRACE: &str = "[executor]\ngrace_seconds = 5";
 
 fn seconds(job: &Value) -> i64 {
     job["gpu_seconds"].as_i64().unwrap() / job["gpus"].as_i64().unwrap()
@@ -47,7 +49,7 @@ async fn each_job_has_its_own_gpu_and_the_next_waits_for_one() {
 
 #[tokio::test]
 async fn cancel_warns_and_then_ends_the_whole_tree() {
-    let (portal, _) = Portal::with_admin(Setup::default()).await;
+    let (portal, _) = Portal::with_admin(Setup::with_site(SHORT_GRACE)).await;
     let (api, sleep) = (portal.api("admin"), marker());
     let job = api.keep_running(&stubborn_tree(&sleep)).await;
     until("all three sleep", async || (sleepers(&sleep).len() == 3).then_some(())).await;
@@ -62,7 +64,7 @@ async fn cancel_warns_and_then_ends_the_whole_tree() {
 
 #[tokio::test]
 async fn a_time_limit_ends_the_whole_tree_even_while_the_portal_is_down() {
-    let (mut portal, _) = Portal::with_admin(Setup::default()).await;
+    let (mut portal, _) = Portal::with_admin(Setup::with_site(SHORT_GRACE)).await;
     let sleep = marker();
     let job =
         portal.api("admin").submit(json!({ "time_limit": "1", "gpus": 2, "command": stubborn_tree(&sleep) })).await;
@@ -112,11 +114,7 @@ async fn a_job_dies_with_its_supervisor() {
     let (portal, _) = Portal::with_admin(Setup::default()).await;
     let (api, sleep) = (portal.api("admin"), marker());
     let job = api.keep_running(&format!("echo ready; exec sleep {sleep}")).await;
-    let script = until("it sleeps", async || sleepers(&sleep).pop()).await;
-    // Above the script stand the sandbox's first process, bubblewrap, and the supervisor.
-    let supervisor = (0..3).fold(script, |pid, _| status_of(pid, "PPid")[0].parse().unwrap());
-    assert_eq!(std::fs::read(format!("/proc/{supervisor}/cmdline")).unwrap(), b"gpuport\0supervise\0");
-    kill_process(Pid::from_raw(supervisor).unwrap(), Signal::KILL).unwrap();
+    kill_supervisor(until("it sleeps", async || sleepers(&sleep).pop()).await);
     assert_eq!(api.ended(job).await["state"], "NODE_FAIL");
     until("its processes are gone", async || sleepers(&sleep).is_empty().then_some(())).await;
     assert_eq!(api.balance("starter").await[1], 0);

@@ -42,7 +42,8 @@ const ROUTES: [(&[Role], &str); 11] = [
          GET /live/home, GET /live/jobs, GET /live/queue, GET /live/cluster,
          GET /api/v1/jobs, POST /api/v1/jobs, POST /api/v1/jobs/check, POST /api/v1/uploads/{name}, GET /api/v1/queue,
          GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage, GET /api/v1/advice, GET /api/v1/requests,
-         POST /api/v1/requests",
+         POST /api/v1/requests, GET /account/storage, POST /account/storage/delete-image, GET /api/v1/storage,
+         POST /api/v1/storage/delete-image, GET /cluster/gpus/{card}, GET /api/v1/cluster/gpus/{card}",
     ),
     (
         &[Member, Lead, Admin],
@@ -56,8 +57,8 @@ const ROUTES: [(&[Role], &str); 11] = [
     ),
     (
         &[Member, Admin],
-        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/cancel, GET /jobs/{job}/files/{*path},
-         GET /live/jobs/{job}, GET /live/jobs/{job}/log, GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/cancel,
+        "GET /jobs/{job}, GET /jobs/{job}/output, POST /jobs/{job}/{order}, GET /jobs/{job}/files/{*path},
+         GET /live/jobs/{job}, GET /live/jobs/{job}/log, GET /api/v1/jobs/{job}, POST /api/v1/jobs/{job}/{order},
          GET /api/v1/jobs/{job}/log, GET /api/v1/jobs/{job}/files, GET /api/v1/jobs/{job}/files/{*path},
          GET /requests/{request}, GET /api/v1/requests/{request}",
     ),
@@ -77,7 +78,10 @@ const ROUTES: [(&[Role], &str); 11] = [
          POST /admin/new-user, GET /admin/projects/new, POST /admin/projects/new, POST /projects/{project}/allocations,
          POST /projects/{project}/allocations/change, POST /projects/{project}/top-up,
          GET /projects/{project}/class-list, POST /projects/{project}/class-list, POST /jobs/{job}/refund,
-         POST /api/v1/jobs/{job}/refund, GET /api/v1/inbox, GET /api/v1/audit, GET /api/v1/network.nft",
+         POST /api/v1/jobs/{job}/refund, GET /api/v1/inbox, GET /api/v1/audit, GET /api/v1/network.nft,
+         GET /admin/machine, POST /admin/machine/internet, POST /admin/machine/outages, GET /api/v1/machine,
+         POST /admin/machine/outages/{outage}/end, POST /api/v1/machine/internet, POST /api/v1/machine/outages,
+         POST /api/v1/machine/outages/{outage}/end",
     ),
     (
         &[Admin],
@@ -140,6 +144,9 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
     let version = admin.get("/").await.html.split("/static/").nth(1).unwrap()[..16].to_owned();
     let parameters = [
         ("{job}", "1"),
+        ("{order}", "cancel"),
+        ("{outage}", "1"),
+        ("{card}", "0"),
         ("{token}", "1"),
         ("{saved}", "1"),
         ("/advice", "/advice?precision=fp32"),

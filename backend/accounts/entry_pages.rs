@@ -30,7 +30,17 @@ pub async fn setup_form(visit: Visit, query: Query<Vec<(String, String)>>) -> Re
 
 pub async fn set_up(visit: Visit, posted: Posted) -> Reply {
     let (token, password) = (posted.text("token"), posted.text("password"));
-    match setup::create_first_admin(&visit.app, token, &posted.parse()?, password, visit.client, visit.now).await {
+    match setup::create_first_admin(
+        &visit.app,
+        token,
+        &posted.parse()?,
+        password,
+        posted.text("internet") == "true",
+        visit.client,
+        visit.now,
+    )
+    .await
+    {
         Ok(user) => {
             visit.begin(&user).await?;
             visit.done("/", "You are the admin, and the starter project is ready for your first job.")

@@ -60,13 +60,19 @@ impl User {
 
     /// Only someone who is approved, and has a password of their own, can act.
     pub fn actor(&self, config: &Config, client: Option<IpAddr>) -> Result<Actor> {
-        let Account { username, admin, .. } = &self.approved()?.account;
+        let Account { username, admin, unix_account, .. } = &self.approved()?.account;
         if self.password_temporary {
             return Err(Error::Forbidden(
                 "This account must first log in with a browser, and choose its own password.",
             ));
         }
-        Ok(Actor { id: self.id(), username: username.clone(), admin: *admin && !self.owes_totp(config), client })
+        Ok(Actor {
+            id: self.id(),
+            username: username.clone(),
+            unix_account: unix_account.clone(),
+            admin: *admin && !self.owes_totp(config),
+            client,
+        })
     }
 
     /// An admin who must set up two-step login before they have an admin's rights.
@@ -91,6 +97,7 @@ impl User {
 pub struct Actor {
     pub id: UserId,
     pub username: String,
+    unix_account: Option<String>,
     admin: bool,
     client: Option<IpAddr>,
 }
@@ -98,7 +105,16 @@ pub struct Actor {
 impl Actor {
     /// Whoever runs `gpuport admin`: they can open the data folder, so nothing could be kept from them.
     pub fn operator() -> Self {
-        Self { id: UserId(0), username: "the operator".into(), admin: true, client: None }
+        Self { id: UserId(0), username: "the operator".into(), unix_account: None, admin: true, client: None }
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner {
+            id: self.id.0 as u32,
+            name: self.username.clone(),
+            link: self.unix_account.clone(),
+            projects: Vec::new(),
+        }
     }
 
     /// For the audit log.

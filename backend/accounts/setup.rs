@@ -15,6 +15,7 @@ use crate::clock::{self, DAY};
 use crate::db::Connection;
 use crate::error::Result;
 use crate::input::Check;
+use crate::machine::conditions;
 use crate::projects::{allocations, manage, members};
 
 const STARTER_HOURS: GpuSeconds = GpuSeconds::from_hours(1000);
@@ -43,6 +44,7 @@ pub async fn create_first_admin(
     token: &str,
     profile: &Profile,
     password: &str,
+    internet: bool,
     from: IpAddr,
     now: i64,
 ) -> Result<User> {
@@ -61,6 +63,7 @@ pub async fn create_first_admin(
     let by = By::new(&profile.username, Some(from), now);
     by.did(&mut tx, "account.created", &profile.username, json!({ "email": profile.email, "admin": true })).await?;
     allocations::insert(&mut tx, project, now..end, STARTER_HOURS, &by).await?;
+    conditions::set_internet(&mut tx, &app.host, internet, &by).await?;
     members::join(&mut tx, project, id, Role::Lead).await?;
     address::ask_proof(&app.post, &mut tx, (id, &profile.username), &profile.email, now).await?;
     let user = store::by_id(&mut tx, id).await?;

@@ -1,15 +1,13 @@
 //! `gpuport check`: judges a script with no server, for a user with nothing queued and any account.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use scheduler_bridge::embedded::{self, Machine};
 use scheduler_bridge::problem::Problem;
 use scheduler_bridge::rules::{Court, Standing, Verdict};
-use scheduler_bridge::script::{self, Script};
+use scheduler_bridge::script::Script;
 use serde_json::json;
 
 use crate::clock;
@@ -31,15 +29,7 @@ pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
     if site.nodes.is_empty() {
         site = Machine::new(site, embedded::detect()?)?.site;
     }
-    let mut bytes = Vec::new();
-    let source = if path.as_os_str() == "-" {
-        Ok(Box::new(io::stdin()) as Box<dyn Read>)
-    } else {
-        File::open(&path).map(|file| Box::new(file) as _)
-    };
-    let read = source.and_then(|source| source.take(script::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-
+    let bytes = super::read_script(&path)?;
     let (script, now) = (Script::read(&String::from_utf8_lossy(&bytes), &site), clock::now());
     let Verdict { needs, mut problems, warnings } =
         Court { site: &site, standing: &Standing::default(), embedded: false, now }.judge(&script);
@@ -59,7 +49,7 @@ pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
         for (kind, each) in
             problems.iter().map(|each| ("error", each)).chain(warnings.iter().map(|each| ("warning", each)))
         {
-            let message: String = each.message.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+            let message = super::printable(&each.message);
             println!(
                 "{}{}: {kind}: {message}",
                 path.display(),

@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::db::{Db, settings};
 use crate::mail::{Post, Sender};
 use crate::throttle::Throttle;
-use crate::{chores, clock, demo, jobs, usage, web};
+use crate::{chores, clock, demo, jobs, machine, usage, web};
 
 /// How long requests in flight get to finish after a signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -117,6 +117,8 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
             format!("\nCreate the first admin with this link, which works once:\n\n    {link}\n")
         }),
     };
+    jobs::engine::resume(&app, clock::now()).await?;
+    tokio::spawn(machine::sensors::run(app.clone()));
     tokio::spawn(jobs::engine::run(app.clone(), events));
     tokio::spawn(chores::run(app.clone()));
     tokio::spawn(admin::listen(app.clone(), admin::bind(data_dir.path())?));
@@ -142,8 +144,11 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
 fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) {
     let cards = app.machine.nodes().flat_map(|(_, node)| &node.gpus).map(|(_, count)| count).sum::<u32>();
     let gpus = if app.machine.is_simulated() { "simulated, so jobs run on the CPU" } else { "found through NVML" };
-    let jobs =
-        if app.host.has_helper() { "each under its owner's own uid" } else { "all under your uid, each in a sandbox" };
+    let jobs = if app.host.separates_owners() {
+        "each under its owner's own uid"
+    } else {
+        "all under your uid, each in a sandbox"
+    };
     println!("Data:  {}", data_dir.path().display());
     println!("GPUs:  {cards}, {gpus}");
     println!("Jobs:  {jobs}");

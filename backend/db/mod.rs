@@ -3,9 +3,11 @@
 pub mod settings;
 mod writer;
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
+use rustix::fs::{FallocateFlags, fallocate};
 use serde::Serialize;
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, Error as _};
@@ -22,10 +24,22 @@ use crate::error::Result;
 pub type Connection = sqlx::SqliteConnection;
 
 const READERS: u32 = 4;
+const RESERVE_BYTES: u64 = 64 << 20;
 
 pub struct Db {
     readers: SqlitePool,
     writer: Writer,
+    /// Closing one would drop SQLite's locks on it.
+    _reserved: [File; 2],
+}
+
+/// Sets blocks aside beyond a file's end. With the disk full, commits then go on into the log until that is used up.
+fn reserve(path: &Path, bytes: u64) -> std::io::Result<File> {
+    let file = File::options().write(true).open(path)?;
+    if let Err(cause) = fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes) {
+        tracing::warn!("{} has no reserve for when the disk is full: {cause}", path.display());
+    }
+    Ok(file)
 }
 
 impl Db {
@@ -39,7 +53,9 @@ impl Db {
         sqlx::migrate!().run(&mut connection).await.with_context(|| format!("cannot use {}", path.display()))?;
         let pool = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
         let readers = pool.connect_with(options.read_only(true)).await?;
-        Ok(Self { readers, writer: Writer::start(connection) })
+        let log = reserve(&path.with_extension("db-wal"), RESERVE_BYTES)?;
+        let index = reserve(&path.with_extension("db-shm"), RESERVE_BYTES / 256)?;
+        Ok(Self { readers, writer: Writer::start(connection), _reserved: [log, index] })
     }
 
     /// Give it back before waiting for anything else: there are few.

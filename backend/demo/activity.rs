@@ -11,8 +11,9 @@ use crate::accounts::{Actor, User};
 use crate::app::App;
 use crate::clock;
 use crate::error::Result;
+use crate::jobs::orders::{self, Order};
 use crate::jobs::submission::Submission;
-use crate::jobs::{admit, cancel, cluster, query, saved};
+use crate::jobs::{admit, cluster, query, saved};
 
 /// Each is a process tree on this machine, however large the simulated site.
 const MAX_ACTIVE: usize = 12;
@@ -37,7 +38,7 @@ async fn active(app: &App) -> Result<Vec<Job>> {
 }
 
 async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rng) -> Result<bool> {
-    let (active, cluster) = (active(app).await?, cluster::cluster(app, &Actor::operator()).await?);
+    let (active, cluster) = (active(app).await?, cluster::cluster(app, &Actor::operator(), clock::now()).await?);
     let taken = |name: &String| {
         active.iter().filter(|job| job.gpu_type.as_ref() == Some(name)).map(|job| job.gpus as usize).sum::<usize>()
     };
@@ -72,7 +73,7 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
         ));
     }
     submission.project = Some(project.name);
-    let job = admit::submit(app, &actor, &submission.draft(&app.machine.site), None, now).await?;
+    let job = admit::submit(app, &actor, &submission.draft(&app.machine.site), Default::default(), now).await?;
     if username == Some("lead") {
         follow_up(app, &actor, submission, job, now).await?;
     }
@@ -87,7 +88,7 @@ async fn follow_up(app: &App, lead: &Actor, first: Submission, job: JobId, now: 
         Submission { name: Some("lr-sweep".into()), preset: Some("sweep".into()), values, command: None, ..first };
     saved::save(&app.db, lead, "Learning-rate sweep", true, &sweep.draft(&app.machine.site)).await?;
     sweep.edits = vec![Edit::set("dependency", format!("afterok:{job}"))];
-    admit::submit(app, lead, &sweep.draft(&app.machine.site), None, now).await.map(drop)
+    admit::submit(app, lead, &sweep.draft(&app.machine.site), Default::default(), now).await.map(drop)
 }
 
 /// A real portal's jobs outlive it. The demo's should not linger.
@@ -97,7 +98,7 @@ pub async fn wind_down(app: &App) -> Result {
         && !jobs.is_empty()
     {
         for job in jobs.iter().filter(|job| !job.cancel_requested) {
-            cancel::cancel(app, &Actor::operator(), job.id, false, clock::now()).await?;
+            orders::give(app, &Actor::operator(), job.id, Order::Cancel, false, clock::now()).await?;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

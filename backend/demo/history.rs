@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use scheduler_bridge::rules::{Court, Needs, Standing};
-use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
+use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement, Run};
 use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::{GpuSeconds, Minutes};
@@ -190,13 +190,14 @@ pub async fn invent(
         };
         let exit_code =
             [(JobState::Completed, 0), (JobState::Failed, 1)].into_iter().find(|end| end.0 == state).map(|end| end.1);
-        let outcome = Outcome { state, elapsed_seconds: seconds, exit_code, reason: None };
+        let (run, outcome) =
+            (Run { job, restarts: 0 }, Outcome { elapsed_seconds: seconds, exit_code, ..Outcome::new(state, None) });
         let events = match seconds {
             0 => vec![Event::Withdrawn { job }],
-            _ => vec![Event::Started { job, at: started_at, placement }, Event::Ended { job, outcome }],
+            _ => vec![Event::Started { run, at: started_at, placement }, Event::Ended { run, outcome }],
         };
         for event in &events {
-            record::apply(db, event, site.zone(), started_at).await?;
+            record::apply(db, event, site, started_at).await?;
         }
     }
     Ok(())

@@ -1,15 +1,18 @@
 //! More time for a running job. It enlarges the job's hold, at the price that the job runs at.
 
 use frontend::Form;
+use frontend::data::RequestState;
 use scheduler_bridge::rules::{Funds, Needs};
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes, Price};
 
-use crate::accounts::UserId;
+use crate::accounts::{Actor, UserId};
+use crate::audit::By;
 use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::Check;
 use crate::projects::ledger::{self, Entry};
 use crate::projects::{AllocationId, ProjectId, allocations};
+use crate::requests::{query, store};
 
 pub struct Running {
     user: UserId,
@@ -93,4 +96,14 @@ pub async fn take_back(db: &mut Connection, job: JobId, more: Minutes, now: i64)
     let Some(running) = running(db, job).await? else { return Ok(()) };
     ledger::append(db, running.allocation, Entry::Release(job), running.cost(more), now).await?;
     shift(db, job, -more.0, -running.cost(more).0).await
+}
+
+/// More time is for one attempt, so it ends when the job is requeued.
+pub async fn lapse(db: &mut Connection, job: JobId, now: i64) -> Result {
+    let sql = "SELECT id FROM requests WHERE state IN ('waiting', 'approved') AND kind = 'extension' AND job_id = ?";
+    for id in sqlx::query_scalar(sql).bind(job.0).fetch_all(&mut *db).await? {
+        let request = query::load(db, &Actor::operator(), id).await?;
+        store::settle(db, &request, RequestState::Expired, None, "The job was requeued.", &By::portal(now)).await?;
+    }
+    Ok(())
 }

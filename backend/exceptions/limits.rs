@@ -2,7 +2,7 @@
 //! or ends.
 
 use frontend::Form;
-use scheduler_bridge::rules::{Court, Funds, Raise, Standing};
+use scheduler_bridge::rules::{Court, Funds, Needs, Raise, Standing};
 use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::{GpuSeconds, JobId};
@@ -43,6 +43,38 @@ pub async fn in_force(db: &mut Connection, user: UserId, now: i64) -> Result<Vec
     Ok(query.bind(user.0).bind(now).try_map(raise).fetch_all(db).await?)
 }
 
+/// A submission that was admitted earlier.
+struct Admitted {
+    script: Script,
+    terms: Terms,
+    standing: Standing,
+}
+
+impl Admitted {
+    async fn load(db: &mut Connection, site: &Site, submission: JobId, owner: UserId, now: i64) -> Result<Self> {
+        let query = sqlx::query("SELECT script, terms FROM submissions WHERE id = ?");
+        let row = query.bind(submission.0).fetch_one(&mut *db).await?;
+        let (script, terms): (_, Terms) = (Script::read(row.try_get("script")?, site), row.json("terms")?);
+        // Only the limits are in question, and not the funds.
+        let projects =
+            Some(vec![(terms.needs.account.clone(), Some(Funds { left: GpuSeconds(i64::MAX), ..Funds::default() }))]);
+        Ok(Self {
+            script,
+            terms,
+            standing: Standing { projects, raises: in_force(db, owner, now).await?, ..Standing::default() },
+        })
+    }
+
+    fn accept(&self, site: &Site, now: i64) -> Option<Needs> {
+        let court = Court { site, standing: &self.standing, embedded: true, now };
+        court.accept(&self.script).filter(|needs| needs.time_limit >= self.terms.needs.time_limit)
+    }
+}
+
+pub async fn still_allow(db: &mut Connection, site: &Site, submission: JobId, owner: UserId, now: i64) -> Result<bool> {
+    Ok(Admitted::load(db, site, submission, owner, now).await?.accept(site, now).is_some())
+}
+
 /// Judges the waiting jobs of a project or, given none, of the user. Those that needed the `ended` raise are cancelled.
 pub async fn reconsider(
     db: &mut Connection,
@@ -53,35 +85,21 @@ pub async fn reconsider(
 ) -> Result {
     let query = sqlx::query_as(
         "SELECT DISTINCT submission_id, user_id FROM jobs
-         WHERE state = 'PENDING' AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2)",
+         WHERE state IN ('PENDING', 'RUNNING') AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2)",
     );
     let waiting: Vec<(i64, i64)> =
         query.bind(user.0).bind(project.map(|project| project.0)).fetch_all(&mut *db).await?;
     let mut stranded = Vec::new();
     for (submission, owner) in waiting {
-        let row = sqlx::query("SELECT script, terms FROM submissions WHERE id = ?")
-            .bind(submission)
-            .fetch_one(&mut *db)
-            .await?;
-        let (script, mut terms): (_, Terms) = (Script::read(row.try_get("script")?, site), row.json("terms")?);
-        // It is funded already, so only the limits are in question.
-        let projects =
-            Some(vec![(terms.needs.account.clone(), Some(Funds { left: GpuSeconds(i64::MAX), ..Funds::default() }))]);
-        let mut standing =
-            Standing { projects, raises: in_force(db, UserId(owner), now).await?, ..Standing::default() };
-        let accept = |standing: &Standing| {
-            Court { site, standing, embedded: true, now }
-                .accept(&script)
-                .filter(|needs| needs.time_limit >= terms.needs.time_limit)
-        };
-        match (accept(&standing), ended) {
-            (Some(needs), _) if needs.running_gpus_per_user != terms.needs.running_gpus_per_user => {
-                terms.needs.running_gpus_per_user = needs.running_gpus_per_user;
-                hand_over_again(db, submission, &terms, now).await?;
+        let mut admitted = Admitted::load(db, site, JobId(submission), UserId(owner), now).await?;
+        match (admitted.accept(site, now), ended) {
+            (Some(needs), _) if needs.running_gpus_per_user != admitted.terms.needs.running_gpus_per_user => {
+                admitted.terms.needs.running_gpus_per_user = needs.running_gpus_per_user;
+                hand_over_again(db, submission, &admitted.terms, now).await?;
             }
             (None, Some(raise)) => {
-                standing.raises.push((None, raise.clone()));
-                stranded.extend(accept(&standing).map(|_| JobId(submission)));
+                admitted.standing.raises.push((None, raise.clone()));
+                stranded.extend(admitted.accept(site, now).map(|_| JobId(submission)));
             }
             _ => {}
         }

@@ -1,10 +1,8 @@
 //! Reads where jobs are to connect to. What it lets through can stand in a firewall's rules as it is.
 
-use std::net::IpAddr;
-
 use frontend::Form;
-use frontend::data::{Opening, Protocol};
 use ipnet::IpNet;
+use scheduler_bridge::network::{INNER, Opening, Protocol, is_own, range};
 use scheduler_bridge::problem::brief;
 
 use crate::accounts::UserId;
@@ -13,16 +11,6 @@ use crate::error::Result;
 use crate::input::{Check, short_name};
 
 const MAX_PORT_RUNS: usize = 20;
-
-/// Nothing for a host name.
-pub fn range(destination: &str) -> Option<IpNet> {
-    destination.parse().ok().or_else(|| destination.parse::<IpAddr>().ok().map(IpNet::from))
-}
-
-/// No other machine has such an address.
-pub fn is_own(address: IpAddr) -> bool {
-    address.to_canonical().is_loopback() || address.is_unspecified()
-}
 
 fn destination(text: &str) -> std::result::Result<String, String> {
     let text = text.trim().to_lowercase();
@@ -101,13 +89,8 @@ pub async fn contact(db: &mut Connection, check: &mut Check, typed: &str, asker:
 /// What should make an admin look twice.
 pub fn doubts(opening: &Opening) -> Vec<String> {
     let range = range(&opening.destination);
-    let inner =
-        ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "100.64.0.0/10", "fc00::/7", "fe80::/10"];
-    let meets = |range: IpNet| {
-        inner
-            .iter()
-            .filter_map(|inner| self::range(inner))
-            .any(|inner| inner.contains(&range) || range.contains(&inner))
+    let meets = |wanted: IpNet| {
+        INNER.into_iter().filter_map(self::range).any(|inner| inner.contains(&wanted) || wanted.contains(&inner))
     };
     let doubts = [
         (range.is_some_and(meets), "Private network"),

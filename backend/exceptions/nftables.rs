@@ -5,14 +5,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use frontend::data::{Opening, day};
+use frontend::data::day;
 use futures_util::future::join_all;
 use ipnet::IpNet;
 use scheduler_bridge::host::uid_of;
+use scheduler_bridge::network::{Opening, is_own, range};
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
-use super::network::{is_own, range};
 use crate::accounts::Actor;
 use crate::db::{Columns, Db};
 use crate::error::Result;

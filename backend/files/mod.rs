@@ -2,6 +2,7 @@
 
 pub mod handlers;
 mod log;
+pub mod storage;
 pub mod upload;
 
 use std::fs::File;
@@ -21,8 +22,8 @@ pub struct JobFiles {
     app: App,
     owner: Owner,
     folder: String,
-    /// Relative to the folder.
-    log: String,
+    /// Relative to the home, unless it is thrown away.
+    log: Option<String>,
     started: bool,
     ended: bool,
 }
@@ -47,9 +48,10 @@ impl JobFiles {
             store::by_username(&mut db, &job.user).await?.filter(|_| job.open).ok_or(Error::NotFound("job"))?.owner();
         let terms = jobs::store::terms(&mut db, job.first()).await?;
         let (name, node) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
-        let [log, _] = terms.output.files(&Names { job: job.id, task: job.task, name, user: &job.user, node });
-        let (started, ended) = (job.started_at.is_some(), !job.state.is_active());
-        Ok(Self { app: app.clone(), owner, folder: jobs::folder(job.first()), log, started, ended })
+        let folder = jobs::folder(job.first());
+        let [log, _] = terms.output.files(&Names { job: job.id, task: job.task, name, user: &job.user, node }, &folder);
+        let (started, ended) = (job.started_at.is_some() || job.restarts > 0, !job.state.is_active());
+        Ok(Self { app: app.clone(), owner, folder, log, started, ended })
     }
 
     pub async fn list(&self) -> Result<Listing> {
@@ -68,11 +70,8 @@ impl JobFiles {
     }
 
     pub async fn open_log(&self) -> Result<Option<File>> {
-        if self.started {
-            if_there(self.app.host.read(&self.owner, &format!("{}/{}", self.folder, self.log)).await)
-        } else {
-            Ok(None)
-        }
+        let Some(log) = self.log.as_ref().filter(|_| self.started) else { return Ok(None) };
+        if_there(self.app.host.read(&self.owner, log).await)
     }
 
     /// The output from the byte `offset` on or, without one, its end.

@@ -11,10 +11,10 @@ use futures_util::{Stream, TryStreamExt};
 use scheduler_bridge::problem::Problem;
 use scheduler_bridge::script;
 use scheduler_bridge::site::Kind;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Take};
 use tokio_util::io::StreamReader;
 
-use crate::accounts::{Actor, store};
+use crate::accounts::Actor;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::jobs::runnable::missing_interpreter;
@@ -58,11 +58,13 @@ where
     }
     let content = content.map_err(|cause| io::Error::new(ErrorKind::ConnectionAborted, cause));
     let content = std::pin::pin!(StreamReader::new(content));
-    let owner = store::by_id(&mut *app.db.read().await?, actor.id).await?.owner();
+    let owner = actor.owner();
+    let room = app.host.room(&owner, app.machine.site.executor.home_quota.bytes(), limit(app)).await;
+    let room = room.map_err(|cause| refuse(format!("Your home cannot be used: {cause}.")))?;
     // Each upload has a folder of its own, so none replaces a file that a waiting job will use.
     let path = format!("portal/uploads/{}/{name}", secret::random(4)?);
     let stored = match app.host.create(&owner, &path).await {
-        Ok(file) => copy(app, kind, content, file.into()).await,
+        Ok(file) => copy(app, kind, content.take(room + 1), file.into()).await,
         Err(cause) => return Err(refuse(format!("It cannot be stored as ~/{path}: {cause}."))),
     };
     if stored.is_err() {
@@ -71,19 +73,22 @@ where
     stored.map(|()| path)
 }
 
-async fn copy(app: &App, kind: Kind, content: impl AsyncRead + Unpin, mut file: tokio::fs::File) -> Result {
+async fn copy(app: &App, kind: Kind, mut content: Take<impl AsyncRead + Unpin>, mut file: tokio::fs::File) -> Result {
     let explain = |cause: io::Error| match cause.kind() {
         ErrorKind::ConnectionAborted => refuse("The upload broke off. Try again."),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => refuse("There is no room for it on the disk."),
         _ => cause.into(),
     };
-    let (mut content, mut head) = (content.take(limit(app) + 1), Vec::new());
+    let (room, mut head) = (content.limit() - 1, Vec::new());
     (&mut content).take(script::MAX_BYTES as u64).read_to_end(&mut head).await.map_err(explain)?;
-    file.write_all(&if kind == Kind::Program { runnable(head)? } else { head }).await.map_err(explain)?;
+    file.write_all(&if kind == Kind::Program && content.limit() > 0 { runnable(head)? } else { head })
+        .await
+        .map_err(explain)?;
     let mut rest = tokio::io::BufReader::with_capacity(256 << 10, &mut content);
     tokio::io::copy_buf(&mut rest, &mut file).await.map_err(explain)?;
     if content.limit() == 0 {
-        return Err(too_large(app));
+        let full = format!("It would take your home past its quota of {}.", app.machine.site.executor.home_quota);
+        return Err(if room < limit(app) { Error::TooLarge(full) } else { too_large(app) });
     }
     file.sync_all().await.map_err(explain)
 }

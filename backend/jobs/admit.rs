@@ -2,6 +2,7 @@
 
 use frontend::data::{Allocation, Preview};
 use scheduler_bridge::draft::Draft;
+use scheduler_bridge::problem::Problem;
 use scheduler_bridge::rules::{Court, Standing, Verdict};
 use scheduler_bridge::script::Script;
 use scheduler_bridge::units::JobId;
@@ -9,19 +10,19 @@ use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
 use super::store::{self, Origin, Payer};
-use super::{dependencies, runnable};
+use super::{dependencies, outlook, runnable};
 use crate::accounts::Actor;
 use crate::app::App;
 use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::exceptions::limits;
 use crate::projects::{AllocationId, ProjectId, allocations};
-use crate::secret;
+use crate::{clock, secret};
 
 /// The user's standing, and who would pay for a job in each project that has an allocation.
 async fn standing(
     db: &mut Connection,
-    actor: &Actor,
+    (actor, home): (&Actor, &str),
     script: &Script,
     now: i64,
 ) -> Result<(Standing, Vec<(String, Payer)>)> {
@@ -47,6 +48,7 @@ async fn standing(
             projects.iter().map(|(name, _, each)| (name.clone(), each.as_ref().map(allocations::funds))).collect(),
         ),
         raises: limits::in_force(db, actor.id, now).await?,
+        home: Some((actor.username.clone(), home.into())),
         hopeless_dependency: dependencies::hopeless(db, &script.request).await?,
     };
     let payer = |(name, project, allocation): (String, i64, Option<Allocation>)| {
@@ -59,18 +61,29 @@ fn court<'a>(app: &'a App, standing: &'a Standing, now: i64) -> Court<'a> {
     Court { site: &app.machine.site, standing, embedded: true, now }
 }
 
+/// What would go unheeded in a script that has been admitted.
+pub fn warnings(app: &App, script: &Script, now: i64) -> Vec<Problem> {
+    let warnings = court(app, &Standing::default(), now).judge(script).warnings;
+    warnings.into_iter().chain(runnable::module_warning(script)).collect()
+}
+
 /// What would happen if the job were submitted now.
 pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Result<Preview> {
-    let script = &draft.script;
+    let (script, home) = (&draft.script, actor.owner().home());
     let mut problems = runnable::problems(app, actor, draft).await?;
-    let (standing, _) = standing(&mut *app.db.read().await?, actor, script, now).await?;
+    let (standing, _) = standing(&mut *app.db.read().await?, (actor, &home), script, now).await?;
     // Looking for fixes judges many requests.
     let Verdict { needs, problems: broken, mut warnings } =
         tokio::task::block_in_place(|| court(app, &standing, now).judge(script));
+    let fits = broken.is_empty();
     let priced = broken.iter().all(|problem| problem.field != "gpu_type");
     problems.extend(broken.into_iter().chain(runnable::workload_problems(script, &needs)));
     warnings.extend(runnable::module_warning(script));
+    let outlook = fits.then(|| outlook::foresee(app, actor, &script.request, &needs, now));
+    let (wait_reason, start) = outlook.map(|outlook| (outlook.reason.to_string(), outlook.start)).unzip();
     Ok(Preview {
+        wait_reason: wait_reason.filter(|_| start != Some(Some(now))),
+        estimated_start: start.flatten().map(clock::time),
         accepted: problems.is_empty(),
         problems,
         warnings,
@@ -87,10 +100,23 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
     })
 }
 
-/// Returns the job, or the first task of an array. The same script with the same `once` gives that job
-/// again, and no other.
-pub async fn submit(app: &App, actor: &Actor, draft: &Draft, once: Option<&str>, now: i64) -> Result<JobId> {
-    let script = &draft.script;
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    /// The same script with the same text here gives the same job again, and no other.
+    pub once: Option<&'a str>,
+    /// For the script.
+    pub arguments: &'a [String],
+}
+
+/// Returns the job, or the first task of an array.
+pub async fn submit(
+    app: &App,
+    actor: &Actor,
+    draft: &Draft,
+    Extras { once, arguments }: Extras<'_>,
+    now: i64,
+) -> Result<JobId> {
+    let (script, home) = (&draft.script, actor.owner().home());
     if runnable::problems(app, actor, draft).await?.is_empty() {
         let key = once.map(|once| secret::hash(&format!("{} {once} {}", actor.id.0, script.text())));
         let mut tx = app.db.write().await?;
@@ -98,7 +124,7 @@ pub async fn submit(app: &App, actor: &Actor, draft: &Draft, once: Option<&str>,
             // The first click's work may be waiting for this very commit.
             return tx.commit().await.map(|()| job);
         }
-        let (standing, payers) = standing(&mut tx, actor, script, now).await?;
+        let (standing, payers) = standing(&mut tx, (actor, &home), script, now).await?;
         let needs = court(app, &standing, now)
             .accept(script)
             .filter(|needs| runnable::workload_problems(script, needs).is_empty());
@@ -110,7 +136,7 @@ pub async fn submit(app: &App, actor: &Actor, draft: &Draft, once: Option<&str>,
                 payer,
                 script,
                 needs,
-                Origin { once: key, preset: draft.preset_values() },
+                Origin { once: key, preset: draft.preset_values(), arguments: arguments.into(), home },
                 (now, app.machine.site.zone()),
             )
             .await?;

@@ -7,22 +7,34 @@ use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
 use frontend::data::{Cluster, Job, JobDetail, Paged, Preview, Queue};
 use scheduler_bridge::advisor::{self, Advice, Work};
+use scheduler_bridge::problem::Problem;
 use scheduler_bridge::units::JobId;
 
+use super::admit::{self, Extras};
+use super::cluster;
+use super::orders::{self, Order};
 use super::query::{self, Filter};
 use super::submission::Submission;
-use super::{admit, cancel, cluster};
 use crate::error::Result;
 use crate::web::{After, Caller, Reply};
 
-pub async fn submit(call: Caller, Json(submission): Json<Submission>) -> Reply {
-    let id = admit::submit(&call.app, &call.actor, &submission.draft(&call.app.machine.site), None, call.now).await?;
-    let job = query::one(&call.app, &call.actor, id).await?;
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(job)).into_response())
+#[derive(serde::Serialize)]
+struct Submitted {
+    #[serde(flatten)]
+    job: Job,
+    warnings: Vec<Problem>,
 }
 
-pub async fn check(call: Caller, Json(submission): Json<Submission>) -> Result<Json<Preview>> {
-    admit::preview(&call.app, &call.actor, &submission.draft(&call.app.machine.site), call.now).await.map(Json)
+pub async fn submit(Caller { app, actor, now }: Caller, Json(submission): Json<Submission>) -> Reply {
+    let draft = submission.draft_for(&app.machine.site, &actor.owner());
+    let id = admit::submit(&app, &actor, &draft, Extras { once: None, arguments: &submission.arguments }, now).await?;
+    let submitted =
+        Submitted { job: query::one(&app, &actor, id).await?, warnings: admit::warnings(&app, &draft.script, now) };
+    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(submitted)).into_response())
+}
+
+pub async fn check(Caller { app, actor, now }: Caller, Json(submission): Json<Submission>) -> Result<Json<Preview>> {
+    admit::preview(&app, &actor, &submission.draft_for(&app.machine.site, &actor.owner()), now).await.map(Json)
 }
 
 pub async fn advice(call: Caller, Query(work): Query<Work>) -> Json<Vec<Advice>> {
@@ -43,15 +55,19 @@ pub async fn one(call: Caller, Path(id): Path<JobId>) -> Result<Json<JobDetail>>
     query::detail(&call.app, &call.actor, id).await.map(Json)
 }
 
-pub async fn cancel(call: Caller, Path(id): Path<JobId>, Query(scope): Query<Scope>) -> Result<Json<Job>> {
-    cancel::cancel(&call.app, &call.actor, id, scope.array, call.now).await?;
+pub async fn order(
+    call: Caller,
+    Path((id, order)): Path<(JobId, String)>,
+    Query(scope): Query<Scope>,
+) -> Result<Json<Job>> {
+    orders::give(&call.app, &call.actor, id, Order::named(&order)?, scope.array, call.now).await?;
     query::one(&call.app, &call.actor, id).await.map(Json)
 }
 
-pub async fn queue(call: Caller, Query(page): Query<After<i64>>) -> Result<Json<Queue>> {
+pub async fn queue(call: Caller, Query(page): Query<After<usize>>) -> Result<Json<Queue>> {
     query::queue(&call.app, &call.actor, page.after).await.map(Json)
 }
 
 pub async fn cluster(call: Caller) -> Result<Json<Cluster>> {
-    cluster::cluster(&call.app, &call.actor).await.map(Json)
+    cluster::cluster(&call.app, &call.actor, call.now).await.map(Json)
 }

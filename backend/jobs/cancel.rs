@@ -1,29 +1,16 @@
 //! Marks jobs to be stopped. The engine tells the scheduler, and the job ends when the scheduler says that it has.
 
 use scheduler_bridge::units::JobId;
-use serde_json::json;
-use sqlx::QueryBuilder;
+use sqlx::{QueryBuilder, Sqlite};
 
-use super::query;
-use crate::accounts::{Actor, UserId};
-use crate::app::App;
+use crate::accounts::UserId;
 use crate::db::Connection;
 use crate::error::Result;
 use crate::mail;
 use crate::projects::ProjectId;
 
-/// Does nothing to a job that has ended. `whole_array` cancels every task of the job's array.
-pub async fn cancel(app: &App, actor: &Actor, id: JobId, whole_array: bool, now: i64) -> Result {
-    let job = query::one(app, actor, id).await?;
-    let mut tx = app.db.write().await?;
-    let jobs = if whole_array { Jobs::Submissions(&[job.first()]) } else { Jobs::These(&[id]) };
-    all(&mut tx, jobs, &format!("Cancelled by {}.", actor.username)).await?;
-    if job.user != actor.username && job.state.is_active() {
-        let details = json!({ "owner": job.user, "whole_array": whole_array });
-        actor.at(now).did(&mut tx, "job.cancelled", &format!("job {id}"), details).await?;
-    }
-    tx.commit().await
-}
+/// The mark, and the condition, of a cancel that also ends running jobs.
+pub(super) const ALWAYS: (&str, &str) = ("cancel", "stop IS NOT 'cancel'");
 
 #[derive(Clone, Copy)]
 pub enum Jobs<'a> {
@@ -33,31 +20,46 @@ pub enum Jobs<'a> {
     OfMember(UserId, ProjectId),
 }
 
-async fn mark(db: &mut Connection, jobs: Jobs<'_>, (stop, condition): (&str, &str), reason: &str) -> Result {
+impl Jobs<'_> {
+    /// Ends a statement with the condition that picks them. Returns how many it changed.
+    pub(super) async fn update(
+        self,
+        db: &mut Connection,
+        mut sql: QueryBuilder<Sqlite>,
+        condition: &str,
+    ) -> Result<u64> {
+        sql.push(format!(" WHERE ended_at IS NULL AND {condition} AND "));
+        match self {
+            Self::These(ids) => {
+                sql.push("id IN (SELECT value FROM json_each(").push_bind(serde_json::to_string(ids)?).push("))")
+            }
+            Self::Submissions(ids) => sql
+                .push("submission_id IN (SELECT value FROM json_each(")
+                .push_bind(serde_json::to_string(ids)?)
+                .push("))"),
+            Self::OfUser(user) => sql.push("user_id = ").push_bind(user.0),
+            Self::OfMember(user, project) => {
+                sql.push("user_id = ").push_bind(user.0).push(" AND project_id = ").push_bind(project.0)
+            }
+        };
+        Ok(sql.build().execute(db).await?.rows_affected())
+    }
+}
+
+pub(super) async fn mark(
+    db: &mut Connection,
+    jobs: Jobs<'_>,
+    (stop, condition): (&str, &str),
+    reason: &str,
+) -> Result<u64> {
     let mut sql = QueryBuilder::new("UPDATE jobs SET stop = ");
-    sql.push_bind(stop)
-        .push(", reason = ")
-        .push_bind(reason)
-        .push(format!(" WHERE ended_at IS NULL AND {condition} AND "));
-    match jobs {
-        Jobs::These(ids) => {
-            sql.push("id IN (SELECT value FROM json_each(").push_bind(serde_json::to_string(ids)?).push("))")
-        }
-        Jobs::Submissions(ids) => {
-            sql.push("submission_id IN (SELECT value FROM json_each(").push_bind(serde_json::to_string(ids)?).push("))")
-        }
-        Jobs::OfUser(user) => sql.push("user_id = ").push_bind(user.0),
-        Jobs::OfMember(user, project) => {
-            sql.push("user_id = ").push_bind(user.0).push(" AND project_id = ").push_bind(project.0)
-        }
-    };
-    sql.build().execute(db).await?;
-    Ok(())
+    sql.push_bind(stop).push(", reason = ").push_bind(reason);
+    jobs.update(db, sql, condition).await
 }
 
 /// Whether they wait or run.
 pub async fn all(db: &mut Connection, jobs: Jobs<'_>, reason: &str) -> Result {
-    mark(db, jobs, ("cancel", "stop IS NOT 'cancel'"), reason).await
+    mark(db, jobs, ALWAYS, reason).await.map(drop)
 }
 
 /// For when something that they need has ended. Those that run carry on. The owner of the others is told by mail.

@@ -7,15 +7,22 @@ use scheduler_bridge::units::MebiBytes;
 use super::query;
 use crate::accounts::Actor;
 use crate::app::App;
+use crate::clock;
 use crate::error::Result;
+use crate::machine::conditions;
 
-pub async fn cluster(app: &App, actor: &Actor) -> Result<Cluster> {
+pub async fn cluster(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
     let (machine, running) = (&app.machine, query::running(app, actor).await?);
+    let (outages, readings) = (conditions::outages(&mut *app.db.read().await?, now).await?, app.scheduler.readings());
     let node_use = |(name, node): (&String, &NodeGroup)| {
         let here: Vec<&Job> = running.iter().filter(|job| job.node.as_ref() == Some(name)).collect();
         let card = |(index, gpu_type): (u32, &str)| {
             let job = here.iter().find(|job| job.cards.contains(&index)).map(|job| (*job).clone());
-            CardUse { index, gpu_type: gpu_type.into(), job }
+            let sensors = readings.iter().find(|each| each.card == index);
+            let trouble = sensors.and_then(|each| Some(format!("It {}", each.trouble.as_ref()?)));
+            let outage = outages.iter().find(|outage| outage.covers(name, index, clock::time(now)));
+            let out_of_service = trouble.or(outage.map(|outage| outage.reason.clone()));
+            CardUse { index, gpu_type: gpu_type.into(), job, reading: sensors.map(|each| each.reading), out_of_service }
         };
         NodeUse {
             name: name.clone(),
@@ -29,7 +36,8 @@ pub async fn cluster(app: &App, actor: &Actor) -> Result<Cluster> {
     let nodes: Vec<_> = machine.nodes().map(node_use).collect();
     let gpu_types = machine.site.gpus.iter().map(|(name, gpu)| {
         let cards = nodes.iter().flat_map(|node| &node.cards).filter(|card| card.gpu_type == *name);
-        let (total, free) = (cards.clone().count(), cards.filter(|card| card.job.is_none()).count());
+        let (total, free) =
+            (cards.clone().count(), cards.filter(|card| card.job.is_none() && card.out_of_service.is_none()).count());
         GpuSupply { name: name.clone(), memory_gb: gpu.memory_gb, price: gpu.price, total, free }
     });
     Ok(Cluster {
@@ -37,5 +45,6 @@ pub async fn cluster(app: &App, actor: &Actor) -> Result<Cluster> {
         fault: app.scheduler.fault(),
         gpu_types: gpu_types.collect(),
         nodes,
+        outages,
     })
 }

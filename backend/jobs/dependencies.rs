@@ -1,20 +1,24 @@
 //! Jobs that wait for others are kept from the scheduler, by a `not_before` that never comes.
 //! They are looked at again in the transaction that records a start or an end, so that no crash can lose their turn.
 
+use std::collections::BTreeSet;
+
 use scheduler_bridge::request::{Condition, Dependency, JobRequest, When};
 use scheduler_bridge::units::JobId;
 use sqlx::Row;
 
 use super::store::Terms;
+use crate::clock::MINUTE;
 use crate::db::{Columns, Connection};
 use crate::error::Result;
 
 /// The `not_before` of a job whose dependency is not yet met.
 pub const UNKNOWN: i64 = i64::MAX;
 
-#[derive(PartialEq)]
+#[derive(Clone)]
 enum Status {
-    Met,
+    /// From this time on.
+    Met(i64),
     /// For a job of this submission.
     Waits(i64),
     Never(String),
@@ -22,7 +26,7 @@ enum Status {
 }
 
 /// An array's id stands for all of its tasks, which have the ids that follow it.
-async fn status(db: &mut Connection, Condition { when, job, task, .. }: &Condition) -> Result<Status> {
+async fn status(db: &mut Connection, Condition { when, job, task, delay_minutes }: &Condition) -> Result<Status> {
     let name = task.map_or(job.to_string(), |task| format!("{job}_{task}"));
     let query = sqlx::query_as(
         "SELECT submission_id, id, iif(?2 IS NULL AND id = submission_id, (SELECT max(id) FROM jobs
@@ -40,18 +44,34 @@ async fn status(db: &mut Connection, Condition { when, job, task, .. }: &Conditi
         return Ok(Status::Waits(submission));
     }
     Ok(match (when, any("SELECT 1 FROM jobs WHERE state <> 'COMPLETED' AND id BETWEEN ? AND ?").await?) {
-        (When::Succeeded, true) => Status::Never(format!("job {name} did not succeed")),
+        (When::Succeeded | When::TaskSucceeded, true) => Status::Never(format!("job {name} did not succeed")),
         (When::Failed, false) => Status::Never(format!("job {name} did not fail")),
-        _ => Status::Met,
+        (When::Started, _) if *delay_minutes > 0 => {
+            let began = sqlx::query_scalar::<_, i64>(
+                "SELECT max(coalesce((SELECT max(started_at) FROM attempts WHERE job_id = j.id), ended_at))
+                 FROM jobs j WHERE id BETWEEN ? AND ?",
+            );
+            Status::Met(began.bind(first).bind(last).fetch_one(db).await? + MINUTE * i64::from(*delay_minutes))
+        }
+        _ => Status::Met(0),
     })
 }
 
-async fn statuses(db: &mut Connection, dependency: &Dependency) -> Result<Vec<Status>> {
+/// `aftercorr` is about the task of the same `index` or, as in Slurm, about the whole job if it has none.
+async fn statuses(db: &mut Connection, conditions: &[Condition], index: Option<u32>) -> Result<Vec<Status>> {
     let mut all = Vec::new();
-    for condition in &dependency.conditions {
-        all.push(status(db, condition).await?);
+    for condition in conditions {
+        let own = Condition { task: condition.task.or(index), ..condition.clone() };
+        all.push(match status(db, &own).await? {
+            Status::Missing(_) if own != *condition => status(db, condition).await?,
+            found => found,
+        });
     }
     Ok(all)
+}
+
+fn by_task(condition: &Condition) -> bool {
+    condition.when == When::TaskSucceeded && condition.task.is_none()
 }
 
 /// Why the conditions can never be met together, or why none can if one is enough.
@@ -66,60 +86,107 @@ pub async fn hopeless(db: &mut Connection, request: &JobRequest) -> Result<Optio
     let Some((dependency, written)) = request.dependency.as_ref().zip(request.text("dependency")) else {
         return Ok(None);
     };
-    let all = statuses(db, dependency).await?;
+    let mut all = statuses(db, &dependency.conditions, None).await?;
+    for (status, condition) in all.iter_mut().zip(&dependency.conditions) {
+        // Other tasks may have succeeded.
+        if matches!(status, Status::Never(_)) && by_task(condition) && request.array.is_some() {
+            *status = Status::Met(0);
+        }
+    }
     let missing = all.iter().find_map(|status| if let Status::Missing(why) = status { Some(why) } else { None });
     let why = missing.or(never(&all, dependency.any).filter(|_| !(dependency.any && dependency.singleton)));
     Ok(why.map(|why| (written.into(), format!("The dependency can never be met: {why}."))))
 }
 
+/// Lets the jobs with these ids go, or cancels them. Returns the submissions that they still wait for.
+async fn settle(
+    db: &mut Connection,
+    (first, last): (i64, i64),
+    all: &[Status],
+    any: bool,
+    begin: i64,
+) -> Result<Vec<i64>> {
+    let met = all.iter().map(|status| if let Status::Met(at) = status { Some(*at) } else { None });
+    let met = if any {
+        met.flatten().min()
+    } else {
+        met.collect::<Option<Vec<_>>>().map(|all| all.into_iter().fold(0, i64::max))
+    };
+    let update = match (never(all, any), met) {
+        (Some(why), _) => sqlx::query(
+            "UPDATE jobs SET stop = 'dependency', reason = ?
+             WHERE id BETWEEN ? AND ? AND +not_before = ? AND ended_at IS NULL AND stop IS NULL",
+        )
+        .bind(format!("Cancelled, because its dependency can never be met: {why}.")),
+        (None, Some(at)) => sqlx::query("UPDATE jobs SET not_before = ? WHERE id BETWEEN ? AND ? AND +not_before = ?")
+            .bind(begin.max(at)),
+        (None, None) => return Ok(awaited(all).collect()),
+    };
+    update.bind(first).bind(last).bind(UNKNOWN).execute(db).await?;
+    Ok(Vec::new())
+}
+
+fn awaited(all: &[Status]) -> impl Iterator<Item = i64> {
+    all.iter().filter_map(|status| if let Status::Waits(on) = status { Some(*on) } else { None })
+}
+
+/// A job that has started or ended: its submission, and its index in an array.
+type Change = (i64, Option<u32>);
+
 /// Lets a submission's jobs go, cancels them, or notes what they still wait for.
-pub async fn review(db: &mut Connection, submission: JobId) -> Result {
-    let query =
-        sqlx::query("SELECT s.terms, j.user_id, j.name FROM submissions s JOIN jobs j ON j.id = s.id WHERE s.id = ?");
+pub async fn review(db: &mut Connection, submission: JobId, change: Option<Change>) -> Result {
+    let query = sqlx::query(
+        "SELECT s.terms, j.user_id, j.name, j.array_index IS NOT NULL AS is_array,
+            (SELECT max(id) FROM jobs WHERE submission_id = s.id) AS last
+         FROM submissions s JOIN jobs j ON j.id = s.id WHERE s.id = ?",
+    );
     let row = query.bind(submission.0).fetch_one(&mut *db).await?;
-    let terms: Terms = row.json("terms")?;
-    let dependency = terms.dependency.unwrap_or_default();
-    let mut all = statuses(db, &dependency).await?;
-    if dependency.singleton {
+    let (Terms { dependency, begin, .. }, is_array): (_, bool) = (row.json("terms")?, row.try_get("is_array")?);
+    let Dependency { conditions, singleton, any } = dependency.unwrap_or_default();
+    let (own, common): (Vec<_>, Vec<_>) = conditions.into_iter().partition(|each| is_array && by_task(each));
+    let mut common = statuses(db, &common, None).await?;
+    if singleton {
         let earlier = sqlx::query_scalar(
             "SELECT submission_id FROM jobs WHERE user_id = ? AND ended_at IS NULL AND name = ? AND id < ?
              ORDER BY id DESC LIMIT 1",
         );
         let earlier =
             earlier.bind(row.try_get::<i64, _>("user_id")?).bind(row.try_get::<&str, _>("name")?).bind(submission.0);
-        all.push(earlier.fetch_optional(&mut *db).await?.map_or(Status::Met, Status::Waits));
+        common.push(earlier.fetch_optional(&mut *db).await?.map_or(Status::Met(0), Status::Waits));
+    }
+    let mut waits = BTreeSet::new();
+    if own.is_empty() {
+        waits.extend(settle(db, (submission.0, row.try_get("last")?), &common, any, begin).await?);
+    } else {
+        // While an array goes on, the change of one of its tasks concerns one of ours at most.
+        waits.extend(awaited(&common).chain(awaited(&statuses(db, &own, None).await?)));
+        let only = change.filter(|(changed, _)| waits.contains(changed)).and_then(|(_, index)| index);
+        let tasks = sqlx::query_as(match only {
+            Some(_) => {
+                "SELECT id, array_index FROM jobs WHERE submission_id = ?1 AND +not_before = ?2 AND array_index = ?3"
+            }
+            None => "SELECT id, array_index FROM jobs WHERE submission_id = ?1 AND +not_before = ?2 AND ?3 IS NULL",
+        });
+        let tasks: Vec<(i64, u32)> = tasks.bind(submission.0).bind(UNKNOWN).bind(only).fetch_all(&mut *db).await?;
+        for (id, index) in tasks {
+            let all = [common.clone(), statuses(db, &own, Some(index)).await?].concat();
+            waits.extend(settle(db, (id, id), &all, any, begin).await?);
+        }
     }
     sqlx::query("DELETE FROM waits WHERE submission_id = ?").bind(submission.0).execute(&mut *db).await?;
-    let met = |status: &Status| *status == Status::Met;
-    let update = match never(&all, dependency.any) {
-        Some(why) => sqlx::query(
-            "UPDATE jobs SET stop = 'dependency', reason = ?
-             WHERE submission_id = ? AND ended_at IS NULL AND stop IS NULL",
-        )
-        .bind(format!("Cancelled, because its dependency can never be met: {why}.")),
-        None if all.iter().all(met) || (dependency.any && all.iter().any(met)) => {
-            sqlx::query("UPDATE jobs SET not_before = ? WHERE submission_id = ? AND ended_at IS NULL").bind(terms.begin)
-        }
-        None => {
-            let awaited: Vec<_> =
-                all.iter().filter_map(|status| if let Status::Waits(on) = status { Some(on) } else { None }).collect();
-            sqlx::query(
-                "INSERT OR IGNORE INTO waits (submission_id, on_submission_id) SELECT ?2, value FROM json_each(?1)",
-            )
-            .bind(serde_json::to_string(&awaited)?)
-        }
-    };
-    update.bind(submission.0).execute(db).await?;
+    let insert = sqlx::query("INSERT INTO waits (submission_id, on_submission_id) SELECT ?, value FROM json_each(?)");
+    insert.bind(submission.0).bind(serde_json::to_string(&waits)?).execute(db).await?;
     Ok(())
 }
 
 /// Reviews whatever waits for a job that has just started or ended.
 pub async fn after_change(db: &mut Connection, job: JobId) -> Result {
-    let query = sqlx::query_scalar(
-        "SELECT w.submission_id FROM jobs j JOIN waits w ON w.on_submission_id = j.submission_id WHERE j.id = ?",
+    let query = sqlx::query_as(
+        "SELECT w.submission_id, j.submission_id, j.array_index
+         FROM jobs j JOIN waits w ON w.on_submission_id = j.submission_id WHERE j.id = ?",
     );
-    for submission in query.bind(job.0).fetch_all(&mut *db).await? {
-        review(db, JobId(submission)).await?;
+    for (submission, changed, index) in query.bind(job.0).fetch_all(&mut *db).await? {
+        review(db, JobId(submission), Some((changed, index))).await?;
     }
     Ok(())
 }

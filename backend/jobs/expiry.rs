@@ -14,7 +14,7 @@ pub async fn sweep(db: &mut Connection, now: i64) -> Result {
     let query = sqlx::query_as(
         "SELECT j.id, j.submission_id, j.user_id, j.project_id, j.allocation_id, j.held
          FROM jobs j JOIN allocations a ON a.id = j.allocation_id
-         WHERE j.state = 'PENDING' AND j.stop IS NULL AND a.ends_at <= ? ORDER BY j.id",
+         WHERE j.state = 'PENDING' AND j.stop IS NULL AND j.hold IS NOT 'funds' AND a.ends_at <= ? ORDER BY j.id",
     );
     let stranded: Vec<(i64, i64, i64, i64, i64, i64)> = query.bind(now).fetch_all(&mut *db).await?;
     let mut uncovered = Vec::new();
@@ -22,10 +22,9 @@ pub async fn sweep(db: &mut Connection, now: i64) -> Result {
         let gpu_types = store::terms(db, JobId(tasks[0].1)).await?.needs.gpu_types;
         for &(job, _, user, project, expired, held) in tasks {
             let (job, held) = (JobId(job), GpuSeconds(held));
-            let renewal = allocations::in_force(db, ProjectId(project), UserId(user), now).await?.filter(|renewal| {
-                let funds = allocations::funds(renewal);
-                funds.covers(held) && gpu_types.keys().all(|name| funds.allows(name))
-            });
+            let renewal = allocations::in_force(db, ProjectId(project), UserId(user), now)
+                .await?
+                .filter(|renewal| allocations::pays_for(renewal, held, gpu_types.keys()));
             let Some(renewal) = renewal else {
                 uncovered.push(job);
                 continue;

@@ -15,6 +15,7 @@ use scheduler_bridge::site::Site;
 use scheduler_bridge::units::JobId;
 use serde::Deserialize;
 
+use super::admit::Extras;
 use super::submission::MAX_EDITS;
 use super::{admit, cluster, query, saved, store};
 use crate::error::{Error, Result};
@@ -81,7 +82,7 @@ struct Choices {
 async fn choices(visit: &Member) -> Result<Choices> {
     Ok(Choices {
         projects: projects::query::own(&visit.app, &visit.actor, visit.now).await?,
-        cluster: cluster::cluster(&visit.app, &visit.actor).await?,
+        cluster: cluster::cluster(&visit.app, &visit.actor, visit.now).await?,
     })
 }
 
@@ -193,7 +194,9 @@ pub async fn submit(mut visit: Member, request: Request) -> Reply {
                 Err(error) => Err(error),
             }
         }
-        _ => admit::submit(app, &visit.actor, &draft, form.get("once"), visit.now).await,
+        _ => {
+            admit::submit(app, &visit.actor, &draft, Extras { once: form.get("once"), arguments: &[] }, visit.now).await
+        }
     };
     let refusal = match outcome {
         Ok(job) => return visit.go(&format!("/jobs/{job}")),

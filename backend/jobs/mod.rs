@@ -8,15 +8,20 @@ mod dependencies;
 pub mod engine;
 mod expiry;
 pub mod form;
+mod history;
+pub mod orders;
+mod outlook;
 pub mod pages;
 pub mod query;
 pub mod record;
+pub mod requeue;
 pub mod runnable;
 pub mod saved;
 pub mod store;
 pub mod submission;
 #[cfg(test)]
 mod tests;
+mod tickets;
 
 use scheduler_bridge::units::JobId;
 

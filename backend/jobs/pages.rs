@@ -6,8 +6,9 @@ use frontend::pages::home::Home;
 use frontend::pages::{cluster as cluster_page, entry, home as home_page, job, jobs};
 use scheduler_bridge::units::JobId;
 
+use super::orders::{self, Order};
 use super::query::{self, Filter};
-use super::{cancel, cluster};
+use super::{cluster, history};
 use crate::accounts::setup;
 use crate::error::Result;
 use crate::files::JobFiles;
@@ -20,7 +21,7 @@ async fn load_home(visit: &Member) -> Result<Home> {
     Ok(Home {
         jobs: query::recent(&visit.app, actor).await?,
         projects: projects::query::own(&visit.app, actor, visit.now).await?,
-        cluster: cluster::cluster(&visit.app, actor).await?,
+        cluster: cluster::cluster(&visit.app, actor, visit.now).await?,
         usage: usage::report::own(&visit.app, actor, visit.now).await?,
     })
 }
@@ -63,29 +64,33 @@ pub async fn one(visit: Member, Path(id): Path<JobId>) -> Reply {
     let detail = query::detail(&visit.app, &visit.actor, id).await?;
     let files = JobFiles::of(&visit.app, &detail.job).await?;
     let (listing, log) = (files.list().await?, files.log(None).await?);
-    visit.page(|| job::page(JobProgress { job: detail.job, files: listing }, detail.script, log))
+    visit.page(|| {
+        job::page(JobProgress { job: detail.job, history: detail.history, files: listing }, detail.script, log)
+    })
 }
 
 pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
     live::parts(visit, move |visit| async move {
         let job = query::one(&visit.app, &visit.actor, id).await?;
         let (last, files) = (!job.state.is_active(), JobFiles::of(&visit.app, &job).await?.list().await?);
-        Ok(Update { last, ..Update::new(&visit, || job::parts(JobProgress { job, files })) })
+        let history = history::of(&visit.app, &job).await?;
+        Ok(Update { last, ..Update::new(&visit, || job::parts(JobProgress { job, history, files })) })
     })
     .await
 }
 
-pub async fn cancel(visit: Member, Path(id): Path<JobId>, posted: Posted) -> Reply {
-    cancel::cancel(&visit.app, &visit.actor, id, posted.text("array") == "true", visit.now).await?;
-    visit.go(&format!("/jobs/{id}"))
+pub async fn order(visit: Member, Path((id, order)): Path<(JobId, String)>, posted: Posted) -> Reply {
+    let (order, page) = (Order::named(&order)?, format!("/jobs/{id}"));
+    orders::give(&visit.app, &visit.actor, id, order, posted.text("array") == "true", visit.now).await?;
+    visit.go(&page)
 }
 
-pub async fn queue(visit: Member, Query(page): Query<After<i64>>) -> Reply {
+pub async fn queue(visit: Member, Query(page): Query<After<usize>>) -> Reply {
     let queue = query::queue(&visit.app, &visit.actor, page.after).await?;
     visit.page(|| cluster_page::queue(queue))
 }
 
-pub async fn live_queue(visit: Member, Query(After { after }): Query<After<i64>>) -> Reply {
+pub async fn live_queue(visit: Member, Query(After { after }): Query<After<usize>>) -> Reply {
     live::parts(visit, move |visit| async move {
         let queue = query::queue(&visit.app, &visit.actor, after).await?;
         Ok(Update::new(&visit, || cluster_page::queue_parts(queue)))
@@ -94,13 +99,13 @@ pub async fn live_queue(visit: Member, Query(After { after }): Query<After<i64>>
 }
 
 pub async fn cluster(visit: Member) -> Reply {
-    let cluster = cluster::cluster(&visit.app, &visit.actor).await?;
+    let cluster = cluster::cluster(&visit.app, &visit.actor, visit.now).await?;
     visit.page(|| cluster_page::cluster(cluster))
 }
 
 pub async fn live_cluster(visit: Member) -> Reply {
     live::parts(visit, |visit| async move {
-        let cluster = cluster::cluster(&visit.app, &visit.actor).await?;
+        let cluster = cluster::cluster(&visit.app, &visit.actor, visit.now).await?;
         Ok(Update::new(&visit, || cluster_page::cluster_parts(cluster)))
     })
     .await

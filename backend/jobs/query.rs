@@ -9,7 +9,7 @@ use serde::Deserialize;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
 
-use super::dependencies;
+use super::{history, outlook};
 use crate::accounts::{Actor, UserId};
 use crate::app::App;
 use crate::db::{Columns, Connection};
@@ -22,16 +22,18 @@ const RECENT: u32 = 6;
 fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
         "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name,
-         j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop IS NOT NULL AS stopping,
+         j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop, j.hold, j.restarts,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
-            j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code, a.gpu_seconds,
-            a.charged, a.refunded,
+            j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code,
+            iif(j.restarts, (SELECT sum(gpu_seconds) FROM attempts WHERE job_id = j.id), a.gpu_seconds) AS gpu_seconds,
+            iif(j.restarts, (SELECT sum(charged) FROM attempts WHERE job_id = j.id), a.charged) AS charged,
+            iif(j.restarts, (SELECT sum(refunded) FROM attempts WHERE job_id = j.id), a.refunded) AS refunded,
             EXISTS (SELECT 1 FROM members WHERE project_id = j.project_id AND user_id = ",
     );
     sql.push_bind(actor.id.0).push(
         ") AS in_project
          FROM jobs j CROSS JOIN users u ON u.id = j.user_id CROSS JOIN projects p ON p.id = j.project_id
-            LEFT JOIN attempts a ON a.id = (SELECT max(id) FROM attempts WHERE job_id = j.id)
+            LEFT JOIN attempts a ON a.job_id = j.id AND a.restarts = j.restarts
          WHERE ",
     );
     sql
@@ -42,7 +44,8 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
         let (id, state) = (JobId(row.try_get("id")?), row.word::<JobState>("state")?);
         let open = actor.is_admin() || UserId(row.try_get("user_id")?) == actor.id;
         let amount = |column| row.try_get::<Option<i64>, _>(column).map(|amount| amount.map(GpuSeconds));
-        Ok(Job {
+        let stop = row.try_get::<Option<&str>, _>("stop")?.filter(|_| state.is_active());
+        let job = Job {
             id,
             name: if open || row.try_get("in_project")? { row.try_get("name")? } else { None },
             user: row.try_get("username")?,
@@ -54,16 +57,12 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
             partition: row.try_get("partition_name")?,
             qos: row.try_get("qos")?,
             state,
-            reason: match state {
-                JobState::Pending => Some(match row.try_get("not_before")? {
-                    Some(dependencies::UNKNOWN) => "It depends on other jobs".into(),
-                    Some(_) => "Its start time has not come".into(),
-                    None => app.scheduler.waiting_reason(id),
-                }),
-                JobState::Running => None,
-                _ => row.try_get("reason")?,
-            },
-            cancel_requested: row.try_get("stopping")?,
+            reason: row.try_get::<Option<String>, _>("reason")?.filter(|_| stop.is_none()),
+            estimated_start: None,
+            hold: row.word_if_any("hold")?.filter(|_| state.is_active()),
+            restarts: row.try_get("restarts")?,
+            cancel_requested: stop.is_some_and(|stop| stop != "requeue"),
+            requeue_requested: stop == Some("requeue"),
             gpu_type: row.try_get("gpu_type")?,
             gpus: row.try_get("gpus")?,
             simulated: row.try_get::<Option<bool>, _>("simulated")?.unwrap_or(app.machine.is_simulated()),
@@ -81,9 +80,13 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
             charged_gpu_seconds: amount("charged")?,
             refunded_gpu_seconds: amount("refunded")?.unwrap_or_default(),
             open,
-        })
+        };
+        Ok((job, row.try_get("not_before")?))
     };
-    Ok(sql.build().try_map(job).fetch_all(&mut *app.db.read().await?).await?)
+    let mut jobs: Vec<(Job, Option<i64>)> = sql.build().try_map(job).fetch_all(&mut *app.db.read().await?).await?;
+    let waiting = jobs.iter_mut().filter(|(job, _)| job.state == JobState::Pending).map(|(job, at)| (job, *at));
+    outlook::explain(app, waiting.collect()).await?;
+    Ok(jobs.into_iter().map(|(job, _)| job).collect())
 }
 
 pub async fn one(app: &App, actor: &Actor, job: JobId) -> Result<Job> {
@@ -95,8 +98,8 @@ pub async fn one(app: &App, actor: &Actor, job: JobId) -> Result<Job> {
 pub async fn detail(app: &App, actor: &Actor, id: JobId) -> Result<JobDetail> {
     let job = one(app, actor, id).await?;
     let script = sqlx::query_scalar("SELECT script FROM submissions WHERE id = ?").bind(job.first().0);
-    let folder = super::folder(job.first());
-    Ok(JobDetail { job, script: script.fetch_one(&mut *app.db.read().await?).await?, folder })
+    let (folder, history) = (super::folder(job.first()), history::of(app, &job).await?);
+    Ok(JobDetail { job, history, script: script.fetch_one(&mut *app.db.read().await?).await?, folder })
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -133,7 +136,7 @@ pub async fn list(app: &App, actor: &Actor, filter: Filter) -> Result<Paged<Job>
         States::Active if filter.everyone => " AND j.state IN ('PENDING', 'RUNNING')",
         States::Active => " AND j.ended_at IS NULL",
         States::Completed => " AND j.state = 'COMPLETED'",
-        States::Failed => " AND j.state IN ('FAILED', 'TIMEOUT', 'NODE_FAIL')",
+        States::Failed => " AND j.state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL')",
         States::Cancelled => " AND j.state = 'CANCELLED'",
     });
     sql.push(" ORDER BY j.id DESC LIMIT ").push_bind(PAGE + 1);
@@ -157,17 +160,35 @@ pub async fn running(app: &App, actor: &Actor) -> Result<Vec<Job>> {
     fetch(app, actor, sql).await
 }
 
-/// `after` pages the waiting jobs, which come in the order of their turn.
-pub async fn queue(app: &App, actor: &Actor, after: i64) -> Result<Queue> {
+/// The waiting jobs come in the order of their turn, and then those that are kept back. `after` is how many to skip.
+pub async fn queue(app: &App, actor: &Actor, after: usize) -> Result<Queue> {
+    let all = sqlx::query_scalar::<_, String>("SELECT json_group_array(id) FROM jobs WHERE state = 'PENDING'");
+    let mut all: Vec<JobId> = serde_json::from_str(&all.fetch_one(&mut *app.db.read().await?).await?)?;
+    all.sort_unstable();
+    let turns = app.scheduler.turns();
+    let mut placed = vec![false; all.len()];
+    let queued = turns.iter().filter(|job| all.binary_search(job).map(|index| placed[index] = true).is_ok());
+    let mut order: Vec<_> = queued.copied().take(after.saturating_add(PAGE as usize)).collect();
+    order.extend(
+        all.iter()
+            .zip(placed)
+            .filter(|(_, placed)| !placed)
+            .map(|(job, _)| *job)
+            .take(after.saturating_add(PAGE as usize)),
+    );
+    let page: Vec<_> = order.into_iter().skip(after).take(PAGE as usize).collect();
+
     let mut sql = select(actor);
-    sql.push("j.state = 'PENDING' AND j.id > ").push_bind(after).push(" ORDER BY j.id LIMIT ").push_bind(PAGE + 1);
-    let mut waiting = fetch(app, actor, sql).await?;
+    sql.push("+j.state = 'PENDING' AND j.id IN (SELECT value FROM json_each(")
+        .push_bind(serde_json::to_string(&page)?)
+        .push("))");
+    let mut items = fetch(app, actor, sql).await?;
+    items.sort_by_key(|job| page.iter().position(|id| *id == job.id));
     let running = running(app, actor).await?;
     // A job may have started between the two queries.
-    waiting.retain(|job| running.iter().all(|other| other.id != job.id));
-    let count = sqlx::query_scalar("SELECT count(*) FROM jobs WHERE state = 'PENDING'");
-    let waiting_count = count.fetch_one(&mut *app.db.read().await?).await?;
-    Ok(Queue { running, waiting: Paged::new(waiting, PAGE, |job| job.id.to_string()), waiting_count })
+    items.retain(|job| running.iter().all(|other| other.id != job.id));
+    let next = Some(after.saturating_add(PAGE as usize)).filter(|next| *next < all.len()).map(|next| next.to_string());
+    Ok(Queue { running, waiting: Paged { items, next }, waiting_count: all.len() })
 }
 
 /// How many of the user's jobs wait or run.

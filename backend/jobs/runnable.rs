@@ -12,7 +12,7 @@ use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Kind;
 use scheduler_bridge::units::{MebiBytes, Minutes};
 
-use crate::accounts::{Actor, store};
+use crate::accounts::Actor;
 use crate::app::App;
 use crate::error::Result;
 use crate::files::if_there;
@@ -24,28 +24,30 @@ pub fn missing_interpreter(first_line: &str) -> Option<&str> {
         .then_some(program)
 }
 
-/// The first line that starts with a command, and its number.
-fn first_call<'a>(script: &'a Script, command: &str) -> Option<(usize, &'a str)> {
-    (1..).zip(script.text().lines()).find(|(_, line)| line.trim_start().starts_with(command))
+/// One sandbox holds the whole job, so a step cannot have an image of its own.
+fn step_in_container(script: &Script) -> Option<Problem> {
+    let mut calls = (1..).zip(script.text().lines()).filter(|(_, line)| line.trim_start().starts_with("srun "));
+    let (number, _) = calls.find(|(_, line)| line.contains(" --container-"))?;
+    let cause = "A container is for the whole job here. Move srun's --container options to #SBATCH lines.";
+    Some(Problem::new("script", cause).on_line(Some(number)))
 }
 
-/// A job has no Slurm to talk to. Most scripts use srun only to start one program, which runs as well without it.
-fn srun(script: &Script) -> Option<Problem> {
-    let (number, line) = first_call(script, "srun ")?;
-    let (indent, call) = line.split_once("srun ")?;
-    let is_option = |word: &&str| word.starts_with('-') || word.trim().parse::<u32>().is_ok() || word.trim().is_empty();
-    let program: String = call.split_inclusive(' ').skip_while(is_option).collect();
-    let edits = vec![Edit::Line { was: line.into(), now: format!("{indent}{program}") }];
-    let fix = (!program.is_empty()).then(|| Fix { label: format!("run “{}” by itself", brief(&program)), edits });
-    let problem = Problem::new("script", "The embedded executor has no srun.").on_line(Some(number));
-    Some(problem.with_fixes(fix.into_iter().collect()))
+/// By the files that a job's `module` command reads.
+fn has_modules() -> bool {
+    let names = std::fs::read_dir("/etc/profile.d")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flat_map(|file| file.file_name().into_string());
+    names.filter(|name| name.ends_with(".sh")).any(|name| name.contains("modules") || name.contains("lmod"))
 }
 
 /// A warning and no refusal, since the script may set modules up itself, or run well without them.
 pub fn module_warning(script: &Script) -> Option<Problem> {
-    let (number, line) = first_call(script, "module ")?;
+    let mut lines = (1..).zip(script.text().lines());
+    let (number, line) = lines.find(|(_, line)| line.trim_start().starts_with("module ")).filter(|_| !has_modules())?;
     let fix = Fix { label: "remove the line".into(), edits: vec![Edit::Line { was: line.into(), now: String::new() }] };
-    let cause = "The embedded executor has no module command, so this line will fail and the script will go on.";
+    let cause = "This machine has no module command, so this line will fail and the script will go on.";
     Some(Problem::new("script", cause).on_line(Some(number)).with_fixes(vec![fix]))
 }
 
@@ -53,7 +55,7 @@ pub fn module_warning(script: &Script) -> Option<Problem> {
 pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Problem>> {
     let mut problems = draft.problems.clone();
     problems.extend(app.scheduler.fault().map(|fault| Problem::new("", fault)));
-    problems.extend(srun(&draft.script));
+    problems.extend(step_in_container(&draft.script));
     if !draft.has_work() && !draft.script.text().is_empty() {
         problems.push(Problem::new("command", "Give the command to run."));
     }
@@ -79,8 +81,7 @@ pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Pro
         if path.is_empty() || path.starts_with('/') {
             continue;
         }
-        let owner = store::by_id(&mut *app.db.read().await?, actor.id).await?.owner();
-        let why = match if_there(app.host.read(&owner, path).await)? {
+        let why = match if_there(app.host.read(&actor.owner(), path).await)? {
             None => format!("There is no file ~/{} in your home. Upload it first.", brief(path)),
             Some(file) if field.kind == Kind::Program && file.metadata()?.permissions().mode() & 0o100 == 0 => {
                 format!("~/{} is not executable. Upload it, or chmod it.", brief(path))

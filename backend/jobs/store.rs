@@ -3,6 +3,7 @@
 use chrono_tz::Tz;
 use scheduler_bridge::draft::Values;
 use scheduler_bridge::output::Output;
+use scheduler_bridge::recipe::Recipe;
 use scheduler_bridge::request::Dependency;
 use scheduler_bridge::rules::Needs;
 use scheduler_bridge::script::Script;
@@ -29,6 +30,7 @@ pub struct Payer {
 pub struct Terms {
     pub needs: Needs,
     pub output: Output,
+    pub recipe: Recipe,
     /// How many of an array's tasks may run at once.
     pub array_limit: Option<u32>,
     pub dependency: Option<Dependency>,
@@ -38,11 +40,14 @@ pub struct Terms {
     pub preset: Values,
 }
 
-/// What the form adds to a script.
+/// What comes with a script.
 #[derive(Default)]
 pub struct Origin {
     pub once: Option<Vec<u8>>,
     pub preset: Values,
+    pub arguments: Vec<String>,
+    /// The owner's, as the job sees it.
+    pub home: String,
 }
 
 /// For a job that was given no name: the file that its last command runs, or else that command.
@@ -81,14 +86,15 @@ pub async fn insert(
     payer: Payer,
     script: &Script,
     needs: Needs,
-    Origin { once, preset }: Origin,
+    Origin { once, preset, arguments, home }: Origin,
     (now, zone): (i64, Tz),
 ) -> Result<JobId> {
     let request = &script.request;
     let terms = Terms {
         needs: Needs { time_limit: needs.time_limit.min(Needs::LONGEST), ..needs },
         preset,
-        output: Output::of(request),
+        output: Output::of(request, &home),
+        recipe: Recipe::of(request, arguments, &home),
         array_limit: request.array.as_ref().and_then(|array| array.limit),
         dependency: request.dependency.clone(),
         begin: request.begin.map_or(now, |begin| begin.at(now, zone)),
@@ -111,10 +117,9 @@ pub async fn insert(
         .map_or_else(|| Ok("[null]".into()), |all| serde_json::to_string(&all))?;
     sqlx::query(
         "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state,
-         gpu_type, gpus, cpus,
-             memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail)
+         gpu_type, gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at)
          SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
-             coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2))
+             coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2)), ?17, iif(coalesce(?14, ?17) IS NULL, ?13, NULL)
          FROM json_each(?15)",
     )
     .bind(first)
@@ -137,11 +142,12 @@ pub async fn insert(
     })
     .bind(indexes)
     .bind(request.has("mail-type").then(|| mail::jobs::stored(request.mail_types.iter().copied())))
+    .bind(request.has("hold").then_some("owner"))
     .execute(&mut *db)
     .await?;
     ledger::hold_all(db, JobId(first)).await?;
     if terms.dependency.is_some() {
-        dependencies::review(db, JobId(first)).await?;
+        dependencies::review(db, JobId(first), None).await?;
     }
     Ok(JobId(first))
 }

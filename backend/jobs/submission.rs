@@ -1,6 +1,10 @@
 //! A job as the API takes it: a script, the form's fields, or both. Fields override the script, as sbatch's options do.
 
+use std::path::Path;
+
 use scheduler_bridge::draft::{COMMAND, Draft, Values};
+use scheduler_bridge::host::Owner;
+use scheduler_bridge::output::absolute;
 use scheduler_bridge::problem::{Edit, Problem, brief};
 use scheduler_bridge::request::JobRequest;
 use scheduler_bridge::rules::gpu_value;
@@ -10,7 +14,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// More edits than any fixes have.
-pub(super) const MAX_EDITS: usize = 50;
+pub const MAX_EDITS: usize = 50;
+const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -32,6 +37,12 @@ pub struct Submission {
     pub values: serde_json::Map<String, Value>,
     /// Those of the fixes that an earlier refusal offered.
     pub edits: Vec<Edit>,
+    /// For the script.
+    pub arguments: Vec<String>,
+    /// The name of the script's file, which names a job that has no other name.
+    pub file: Option<String>,
+    /// Where sbatch was called. A linked account's job starts there, if that is in its home.
+    pub directory: Option<String>,
 }
 
 impl Submission {
@@ -87,6 +98,11 @@ impl Submission {
         if self.edits.len() > MAX_EDITS {
             problems.push(Problem::new("edits", format!("Give at most {MAX_EDITS} edits.")));
         }
+        let bytes: usize = self.arguments.iter().map(|argument| argument.len() + 9).sum();
+        if bytes > MAX_ARGUMENT_BYTES || self.arguments.iter().any(|argument| argument.contains('\0')) {
+            let cause = format!("Arguments may take {} KiB together, and hold no NUL.", MAX_ARGUMENT_BYTES >> 10);
+            problems.push(Problem::new("arguments", cause));
+        }
         let unknown = |edit: &&Edit| JobRequest::default().edited(std::slice::from_ref(edit)).is_none();
         problems.extend(
             self.edits
@@ -99,6 +115,25 @@ impl Submission {
         let edits = Some(&self.edits[..]).filter(|edits| (1..=MAX_EDITS).contains(&edits.len()));
         let mut draft = Draft::new(site, &script.unwrap_or_default(), &typed, &was.unwrap_or_default(), edits);
         draft.problems.extend(problems);
+        draft
+    }
+
+    /// With what sbatch takes from the way in which it was called.
+    pub fn draft_for(&self, site: &Site, owner: &Owner) -> Draft {
+        let mut draft = self.draft(site);
+        let request = &draft.script.request;
+        let name = self.file.as_ref().filter(|_| !request.has("job-name")).map(|name| Edit::set("job-name", name));
+        let directory = owner.link.as_ref().and(self.directory.as_ref()).and_then(|directory| {
+            let home = owner.home();
+            let whole = absolute(&home, directory, request.text("chdir").unwrap_or("."));
+            Path::new(directory).starts_with(&home).then(|| Edit::set("chdir", whole))
+        });
+        let edits: Vec<_> = name.into_iter().chain(directory).collect();
+        if !edits.is_empty() && !draft.script.text().is_empty() && request.edited(&edits).is_some() {
+            let warnings = std::mem::take(&mut draft.script.warnings);
+            draft.script = Script::read(draft.script.edited(&edits).text(), site);
+            draft.script.warnings = warnings;
+        }
         draft
     }
 }

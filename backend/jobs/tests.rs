@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono_tz::Tz;
 use scheduler_bridge::rules::{Court, Needs, Standing};
-use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement};
+use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement, Run};
 use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes};
@@ -21,7 +21,7 @@ use crate::projects::{AllocationId, ProjectId, allocations, ledger, manage, refu
 use crate::usage::totals;
 
 const START: i64 = 1_790_000_000;
-const SITE: &str = "[gpus.dear]\nprice = 1.333\n[gpus.cheap]\nprice = 0.6\n\
+const SITE: &str = "timezone = 'Europe/Paris'\n[gpus.dear]\nprice = 1.333\n[gpus.cheap]\nprice = 0.6\n\
     [[nodes]]\nnames = 'n'\ncpus = 8\nmemory = '8G'\ngpus = { dear = 4, cheap = 4 }";
 const ZONE: Tz = Tz::Europe__Paris;
 
@@ -36,6 +36,11 @@ struct Active {
     /// Once it runs.
     price: Option<i64>,
     extension: Option<Minutes>,
+    restarts: u32,
+}
+
+fn hold_of(needs: &Needs) -> i64 {
+    (needs.gpus * needs.time_limit.0 * 60 * needs.gpu_types.values().max().unwrap().0 + 500) / 1000
 }
 
 /// What ought to be in the database, worked out without it.
@@ -66,7 +71,8 @@ impl<'a> World<'a> {
         for name in ["one", "two"] {
             let profile =
                 &Profile { username: name.into(), email: format!("{name}@example.org"), ..Profile::default() };
-            users.push(store::insert(db, NewUser::plain(profile), START).await.unwrap());
+            let new = NewUser { status: frontend::data::Status::Active, ..NewUser::plain(profile) };
+            users.push(store::insert(db, new, START).await.unwrap());
         }
         let project = manage::insert(db, "lab", "Lab", START).await.unwrap();
         for number in 0..45 {
@@ -82,7 +88,7 @@ impl<'a> World<'a> {
     /// A restart reports events again.
     async fn report(&mut self, event: Event) {
         for _ in 0..self.random.u8(1..3) {
-            record::apply(self.db, &event, ZONE, self.now).await.unwrap();
+            record::apply(self.db, &event, &self.site, self.now).await.unwrap();
         }
     }
 
@@ -113,10 +119,9 @@ impl<'a> World<'a> {
             .await
             .unwrap();
         for task in 0..needs.copies as i64 {
-            let held = (needs.gpus * needs.time_limit.0 * 60 * needs.gpu_types.values().max().unwrap().0 + 500) / 1000;
             self.model.active.insert(
                 JobId(first.0 + task),
-                Active { user, needs: needs.clone(), held, price: None, extension: None },
+                Active { user, needs: needs.clone(), held: hold_of(&needs), price: None, extension: None, restarts: 0 },
             );
         }
         let after = allocations::by_id(self.db, payer.allocation, user).await.unwrap();
@@ -131,22 +136,42 @@ impl<'a> World<'a> {
 
     async fn start(&mut self, job: JobId) {
         let active = self.model.active.get_mut(&job).unwrap();
+        if active.held == 0 {
+            return self.withdraw(job).await;
+        }
         let (gpu_type, price) = self.random.choice(active.needs.gpu_types.clone()).unwrap();
         active.price = Some(price.0);
+        let run = Run { job, restarts: active.restarts };
         let cards = (0..active.needs.gpus as u32).collect();
         let placement =
             Placement { node: "n".into(), partition: None, gpu_type: Some(gpu_type), cards, simulated: true };
-        self.report(Event::Started { job, at: self.now, placement }).await;
+        self.report(Event::Started { run, at: self.now, placement }).await;
     }
 
     async fn finish(&mut self, job: JobId) {
-        let Active { user, needs, price, .. } = self.model.active.remove(&job).unwrap();
+        let Active { user, needs, price, restarts, held, .. } = self.model.active.remove(&job).unwrap();
         let elapsed_seconds = self.random.i64(0..needs.time_limit.seconds() + 60);
         self.model.raw += needs.gpus * elapsed_seconds;
-        self.model.charged.insert(job, (user, (needs.gpus * elapsed_seconds * price.unwrap() + 500) / 1000));
-        let state = self.random.choice([JobState::Completed, JobState::Cancelled]).unwrap();
-        self.report(Event::Ended { job, outcome: Outcome { state, elapsed_seconds, exit_code: None, reason: None } })
-            .await;
+        let charge = (needs.gpus * elapsed_seconds * price.unwrap() + 500) / 1000;
+        self.model.charged.entry(job).or_insert((user, 0)).1 += charge;
+        let state = self.random.choice([JobState::Completed, JobState::Cancelled, JobState::Requeued]).unwrap();
+        if state == JobState::Requeued {
+            let was = sqlx::query_scalar::<_, i64>("SELECT allocation_id FROM jobs WHERE id = ?").bind(job.0);
+            let was = was.fetch_one(&mut *self.db).await.unwrap();
+            let funded =
+                allocations::in_force(self.db, self.project, user, self.now).await.unwrap().is_some_and(|now| {
+                    let (funds, freed) = (allocations::funds(&now), if now.id == was { held - charge } else { 0 });
+                    hold_of(&needs) <= funds.spendable().0 + freed
+                        && needs.gpu_types.keys().all(|name| funds.allows(name))
+                });
+            self.model.seen.insert(if funded { "requeued" } else { "requeued without funds" });
+            let held = if funded { hold_of(&needs) } else { 0 };
+            self.model
+                .active
+                .insert(job, Active { user, needs, held, price: None, extension: None, restarts: restarts + 1 });
+        }
+        let outcome = Outcome { elapsed_seconds, ..Outcome::new(state, None) };
+        self.report(Event::Ended { run: Run { job, restarts }, outcome }).await;
     }
 
     async fn extend_or_take_back(&mut self, job: JobId) {
@@ -223,7 +248,7 @@ async fn the_ledger_follows_a_naive_model_and_cannot_be_rewritten() {
             world.step().await;
             world.compare().await;
         }
-        assert_eq!(world.model.seen.len(), 9, "the history should reach every path: {:?}", world.model.seen);
+        assert_eq!(world.model.seen.len(), 11, "the history should reach every path: {:?}", world.model.seen);
         assert!(
             scalar(
                 &mut tx,

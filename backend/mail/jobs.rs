@@ -36,7 +36,8 @@ pub fn stored<'a>(events: impl IntoIterator<Item = &'a str>) -> String {
     events.into_iter().map(|event| format!(",{event},")).collect()
 }
 
-async fn note(db: &mut Connection, job: JobId, event: &str, due_at: i64) -> Result {
+/// Does nothing if the submission has had this event.
+pub async fn note(db: &mut Connection, job: JobId, event: &str, due_at: i64) -> Result {
     let sql = "INSERT OR IGNORE INTO job_mails SELECT submission_id, ?, id, ? FROM jobs WHERE id = ?";
     sqlx::query(sql).bind(event).bind(due_at).bind(job.0).execute(db).await?;
     Ok(())
@@ -52,6 +53,10 @@ pub async fn started(db: &mut Connection, job: JobId, events: &str, limit: Minut
         }
     }
     Ok(())
+}
+
+pub async fn requeued(db: &mut Connection, job: JobId, events: &str, at: i64) -> Result {
+    if events.contains(&stored(["REQUEUE"])) { note(db, job, "REQUEUE", at).await } else { Ok(()) }
 }
 
 fn share_of_limit(event: &str) -> Option<i64> {
@@ -97,6 +102,7 @@ fn verb(state: JobState) -> &'static str {
         JobState::Completed => "completed",
         JobState::Cancelled => "was cancelled",
         JobState::Timeout => "reached its time limit",
+        JobState::OutOfMemory => "ran out of memory",
         _ => "failed",
     }
 }
@@ -150,6 +156,13 @@ async fn write(app: &App, job: JobId, event: &str, now: i64) -> Result<Turn> {
             report.facts.extend([("Node", job.node.unwrap_or_default()), limit]);
             "started".into()
         }
+        ("REQUEUE", ..) => "was requeued".into(),
+        ("IDLE", _, Some(_)) if job.reason.is_some() => {
+            report.facts.push(("Sensors", job.reason.unwrap_or_default()));
+            report.note =
+                "You pay for a GPU whether or not it works. If the job hangs, or needs fewer, cancel it.".into();
+            "leaves a GPU idle".into()
+        }
         (_, Some(percent), Some(start)) => {
             let due_at = start.timestamp() + job.time_limit_minutes.seconds() * percent / 100;
             if due_at > now {
@@ -159,7 +172,7 @@ async fn write(app: &App, job: JobId, event: &str, now: i64) -> Result<Turn> {
             report.note = "If it needs longer, ask for more time on its page.".into();
             format!("has used {percent}% of its time")
         }
-        (_, Some(_), None) => return Ok(Turn::Never),
+        ("IDLE", ..) | (_, Some(_), None) => return Ok(Turn::Never),
         _ => ending(app, job, &mut report).await?.into(),
     };
     Ok(Turn::Send(Report { subject: format!("{title} {what}: {name}"), ..report }))

@@ -219,3 +219,13 @@ pub async fn amend(app: &App, actor: &Actor, name: &str, form: &Form, now: i64) 
     announce(app, &mut tx, (project, name), (Some(&was), id), &by).await?;
     tx.commit().await
 }
+
+/// Whether it can take over a job that was admitted earlier.
+pub fn pays_for<'a>(
+    allocation: &Allocation,
+    hold: GpuSeconds,
+    mut gpu_types: impl Iterator<Item = &'a String>,
+) -> bool {
+    let funds = funds(allocation);
+    funds.covers(hold) && gpu_types.all(|name| funds.allows(name))
+}

@@ -69,6 +69,14 @@ pub async fn hold_all(db: &mut Connection, submission: JobId) -> Result {
     Ok(())
 }
 
+/// Frees all that a job holds. The caller sets its `held` to nothing.
+pub async fn release_all(db: &mut Connection, job: JobId, at: i64) -> Result {
+    let sql = "INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
+        SELECT ?, allocation_id, 'release', held, id FROM jobs WHERE id = ?";
+    sqlx::query(sql).bind(at).bind(job.0).execute(db).await?;
+    Ok(())
+}
+
 /// Each way in which allocations, jobs or attempts disagree with the ledger, in a sentence.
 pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
     let sql = "
@@ -97,6 +105,10 @@ pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
         FROM jobs j LEFT JOIN by_job l ON l.job_id = j.id
         WHERE l.held IS NOT j.held OR (j.ended_at IS NOT NULL AND j.held <> 0)
             OR l.used IS NOT (SELECT coalesce(sum(charged - refunded), 0) FROM attempts WHERE job_id = j.id)
+        UNION ALL
+        SELECT 'the attempts of job ' || id || ' do not match its state' FROM jobs j
+        WHERE (SELECT count(*) FROM attempts WHERE job_id = j.id AND ended_at IS NULL) <> (state = 'RUNNING')
+            OR (SELECT count(*) FROM attempts WHERE job_id = j.id AND restarts < j.restarts) <> restarts
         UNION ALL
         SELECT 'attempt ' || id || ' is not charged for its cards, time and price' FROM attempts
         WHERE gpu_seconds IS NOT gpus * (ended_at - started_at) OR charged IS NOT (gpu_seconds * price + 500) / 1000";

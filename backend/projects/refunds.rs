@@ -28,8 +28,7 @@ pub async fn apply(
     by: &By,
 ) -> Result<GpuSeconds> {
     let query = sqlx::query_as(
-        "SELECT a.id, j.allocation_id, a.charged - a.refunded FROM attempts a JOIN jobs j ON j.id = a.job_id
-         WHERE a.job_id = ? AND a.charged > a.refunded ORDER BY a.id DESC",
+        "SELECT id, allocation_id, charged - refunded FROM attempts WHERE job_id = ? AND charged > refunded ORDER BY id DESC",
     );
     let charges: Vec<(i64, i64, i64)> = query.bind(job.0).fetch_all(&mut *db).await?;
     let most = GpuSeconds(charges.iter().map(|charge| charge.2).sum());

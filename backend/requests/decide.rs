@@ -15,6 +15,7 @@ use crate::db::{Connection, word};
 use crate::error::{Error, Result};
 use crate::exceptions::{self, extension, limits};
 use crate::input::Check;
+use crate::machine::conditions;
 use crate::mail::Letter;
 use crate::projects::ledger::{self, Entry};
 use crate::projects::{AllocationId, ProjectId, allocations, manage, members};
@@ -76,7 +77,8 @@ async fn carry_out(app: &App, db: &mut Connection, (id, asker): (i64, Asker), wi
         Wish::Join { role } => members::join(db, project, asker.user, *role).await,
         Wish::Limit { .. } => limits::reconsider(db, site, (asker.user, asker.project), None, by.at).await,
         Wish::Extension { job, minutes } => extension::grant(db, *job, *minutes, by.at).await,
-        Wish::Reset | Wish::Network { .. } => Ok(()),
+        Wish::Reset => Ok(()),
+        Wish::Network { .. } => conditions::check_network(&app.host),
     }
 }
 

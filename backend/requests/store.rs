@@ -108,6 +108,9 @@ pub async fn settle(
         _ => "UPDATE requests SET state = ?, ended_at = ?, ended_by = ?, end_reason = ? WHERE id = ?",
     });
     update.bind(word(state)).bind(by.at).bind(&by.name).bind(answer).bind(was.id).execute(&mut *db).await?;
+    if let Wish::Network { .. } = was.wish() {
+        crate::machine::conditions::touch(db).await?;
+    }
     let now = query::load(db, &Actor::operator(), was.id).await?;
     let [before, after] = [(was, ""), (&now, answer)].map(|(request, answer)| {
         audit::values(

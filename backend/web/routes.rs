@@ -20,8 +20,9 @@ use crate::app::App;
 use crate::audit::handlers as audit;
 use crate::error::{Error, Result};
 use crate::exceptions::nftables;
-use crate::files::handlers as files;
+use crate::files::{handlers as files, storage};
 use crate::jobs::{api, form, pages as jobs};
+use crate::machine::handlers as machine;
 use crate::mail::pages as outbox;
 use crate::projects::{handlers as projects, member_pages as members};
 use crate::requests::{api as requests_api, inbox, pages as requests};
@@ -101,6 +102,8 @@ fn pages() -> Table {
         .post("/account/keys/{key}/remove", own::remove_key)
         .post("/account/tokens", own::create_token)
         .post("/account/tokens/{token}/revoke", own::revoke_token)
+        .get("/account/storage", storage::page)
+        .post("/account/storage/delete-image", storage::delete_image)
         .get("/jobs", jobs::list)
         .get("/jobs/new", form::show)
         .post("/jobs/new", form::submit)
@@ -109,11 +112,12 @@ fn pages() -> Table {
         .post("/jobs/saved/{saved}/delete", form::delete_saved)
         .get("/jobs/{job}", jobs::one)
         .get("/jobs/{job}/output", files::download_log)
-        .post("/jobs/{job}/cancel", jobs::cancel)
+        .post("/jobs/{job}/{order}", jobs::order)
         .post("/jobs/{job}/refund", projects::refund)
         .get("/jobs/{job}/files/{*path}", files::download)
         .get("/queue", jobs::queue)
         .get("/cluster", jobs::cluster)
+        .get("/cluster/gpus/{card}", machine::card)
         .get("/live/home", jobs::live_home)
         .get("/live/jobs", jobs::live_list)
         .get("/live/jobs/{job}", jobs::live_one)
@@ -146,6 +150,10 @@ fn pages() -> Table {
         .post("/admin/decide", inbox::decide_many)
         .get("/admin/exceptions", inbox::exceptions)
         .get("/admin/network.nft", nftables::download)
+        .get("/admin/machine", machine::page)
+        .post("/admin/machine/internet", machine::internet)
+        .post("/admin/machine/outages", machine::add_outage)
+        .post("/admin/machine/outages/{outage}/end", machine::end_outage)
         .get("/admin/mail", outbox::page)
         .post("/admin/mail/retry", outbox::retry)
         .post("/admin/mail/{mail}/discard", outbox::discard)
@@ -174,7 +182,7 @@ fn calls() -> Table {
         .post("/api/v1/jobs", api::submit)
         .post("/api/v1/jobs/check", api::check)
         .get("/api/v1/jobs/{job}", api::one)
-        .post("/api/v1/jobs/{job}/cancel", api::cancel)
+        .post("/api/v1/jobs/{job}/{order}", api::order)
         .get("/api/v1/jobs/{job}/log", files::api_log)
         .get("/api/v1/jobs/{job}/files", files::api_list)
         .get("/api/v1/jobs/{job}/files/{*path}", files::api_download)
@@ -182,6 +190,13 @@ fn calls() -> Table {
         .get("/api/v1/advice", api::advice)
         .get("/api/v1/queue", api::queue)
         .get("/api/v1/cluster", api::cluster)
+        .get("/api/v1/cluster/gpus/{card}", machine::api_card)
+        .get("/api/v1/machine", machine::api_state)
+        .post("/api/v1/machine/internet", machine::api_internet)
+        .post("/api/v1/machine/outages", machine::api_add_outage)
+        .post("/api/v1/machine/outages/{outage}/end", machine::api_end_outage)
+        .get("/api/v1/storage", storage::api)
+        .post("/api/v1/storage/delete-image", storage::api_delete_image)
         .get("/api/v1/projects", projects::api_list)
         .get("/api/v1/projects/{project}", projects::api_one)
         .get("/api/v1/usage", usage::api)

@@ -1,5 +1,7 @@
 //! Where a job's output goes: `--output` and `--error`, with Slurm's patterns.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::request::JobRequest;
@@ -18,6 +20,26 @@ pub struct Output {
     pattern: Option<String>,
     errors: Option<String>,
     pub append: bool,
+    /// The owner's, as the job sees it.
+    home: String,
+    /// The working folder, if it is in the home and not the job's own.
+    directory: Option<String>,
+}
+
+const NULL: &str = "/dev/null";
+
+/// A path as the shell would take it in the folder `base`, without `.` and `..`.
+pub fn absolute(home: &str, base: &str, path: &str) -> String {
+    let whole = match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+        Some(rest) => format!("{home}{rest}"),
+        None if path.starts_with('/') => path.into(),
+        None => format!("{base}/{path}"),
+    };
+    let mut parts = Vec::new();
+    for part in whole.split('/').filter(|part| !["", "."].contains(part)) {
+        if part == ".." { _ = parts.pop() } else { parts.push(part) }
+    }
+    format!("/{}", parts.join("/"))
 }
 
 /// What a pattern can name.
@@ -30,21 +52,40 @@ pub struct Names<'a> {
 }
 
 impl Output {
-    pub fn of(request: &JobRequest) -> Self {
-        let text = |option| request.text(option).map(String::from);
-        Self { pattern: text("output"), errors: text("error"), append: request.appends() }
+    pub fn of(request: &JobRequest, home: &str) -> Self {
+        let (text, home) = (|option| request.text(option).map(String::from), absolute("", "", home));
+        let directory = request.text("chdir").map(|path| absolute(&home, &home, path));
+        let directory = directory.filter(|path| Path::new(path).starts_with(&home));
+        Self { pattern: text("output"), errors: text("error"), append: request.appends(), home, directory }
     }
 
-    /// The files for standard output and standard error, relative to the job's folder.
-    pub fn files(&self, names: &Names) -> [String; 2] {
+    /// The full paths for standard output and standard error. `folder` is the job's own, relative to the home.
+    fn paths(&self, names: &Names, folder: &str) -> [String; 2] {
         let pattern =
             self.pattern.as_deref().unwrap_or(if names.task.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" });
-        [pattern, self.errors.as_deref().unwrap_or(pattern)].map(|pattern| expand(pattern, names))
+        let base = self.directory.clone().unwrap_or_else(|| format!("{}/{folder}", self.home));
+        [pattern, self.errors.as_deref().unwrap_or(pattern)]
+            .map(|each| absolute(&self.home, &base, &expand(each, names, None)))
+    }
+
+    fn in_home(&self, path: &str) -> Option<String> {
+        path.strip_prefix(&self.home)?.strip_prefix('/').filter(|_| path != NULL).map(String::from)
+    }
+
+    /// The same, relative to the home. What lies elsewhere is thrown away.
+    pub fn files(&self, names: &Names, folder: &str) -> [Option<String>; 2] {
+        self.paths(names, folder).map(|path| self.in_home(&path))
+    }
+
+    /// For each of the two, whether it lies in the home, or is meant to be thrown away.
+    pub(crate) fn are_writable(&self, user: &str) -> [bool; 2] {
+        let names = Names { job: JobId(1), task: None, name: "name", user, node: "node" };
+        self.paths(&names, "jobs/1").map(|path| path == NULL || self.in_home(&path).is_some())
     }
 }
 
-/// A backslash anywhere turns the patterns off. A number after `%` pads with zeros.
-fn expand(pattern: &str, names: &Names) -> String {
+/// A backslash anywhere turns the patterns off. A number after `%` pads with zeros. `rank` is that of a step's task.
+pub(crate) fn expand(pattern: &str, names: &Names, rank: Option<usize>) -> String {
     if pattern.contains('\\') {
         return pattern.replace('\\', "");
     }
@@ -58,8 +99,9 @@ fn expand(pattern: &str, names: &Names) -> String {
             Some('j' | 'J') => Some(number(names.job.0)),
             Some('A') => Some(number(names.task.map_or(names.job, |task| task.array).0)),
             Some('a') => Some(number(names.task.map_or(u32::MAX - 1, |task| task.index).into())),
-            Some('n' | 't') => Some(number(0)),
-            Some('s') => Some("batch".into()),
+            Some('n') => Some(number(0)),
+            Some('t') => Some(number(rank.unwrap_or(0) as i64)),
+            Some('s') => Some(rank.map_or_else(|| "batch".into(), |_| number(std::process::id().into()))),
             Some('N') => Some(names.node.into()),
             Some('u') => Some(names.user.into()),
             // A name must not lead into another folder.
@@ -86,7 +128,7 @@ mod tests {
             user: "u",
             node: "n",
         };
-        assert_eq!(expand("%u/%x_%A_%3a.%j@%N 100%% %q%", &names), "u/___x_10_002.12@n 100% %q%");
-        assert_eq!(expand("a\\%j", &names), "a%j");
+        assert_eq!(expand("%u/%x_%A_%3a.%j@%N 100%% %q%", &names, None), "u/___x_10_002.12@n 100% %q%");
+        assert_eq!(expand("a\\%j", &names, None), "a%j");
     }
 }

@@ -7,13 +7,24 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Owner;
+use crate::network::Permit;
 use crate::output::{Output, Task};
+use crate::recipe::Recipe;
 use crate::rules::{Cap, Needs};
-use crate::units::{JobId, Minutes};
+use crate::units::{GpuSeconds, JobId, MebiBytes, Minutes};
 
 pub trait Scheduler: Send + Sync {
+    /// Tells what is on record, once and before any other call. A run that the scheduler does not know is reported as
+    /// ended.
+    fn resume(&self, running: &[Run], past: &[PastUse]);
+
+    fn set_conditions(&self, conditions: Conditions);
+
     /// A ticket for a job that still waits replaces the earlier one.
     fn submit(&self, tickets: Vec<Ticket>);
+
+    /// Gives back those of the jobs that still wait, with no event.
+    fn recall(&self, jobs: &[JobId]);
 
     /// Ends jobs. Each is reported as [`Event::Ended`] or, if it had not started, [`Event::Withdrawn`].
     fn cancel(&self, jobs: &[(JobId, Cancel)]);
@@ -21,11 +32,22 @@ pub trait Scheduler: Send + Sync {
     /// Changes the time limit of a running job. One that has run for longer already is stopped.
     fn set_time_limit(&self, job: JobId, limit: Minutes);
 
-    /// The job's end is on record, so what is kept about it can go.
+    /// The run's end is on record, so what is kept about it can go.
     fn forget(&self, job: JobId);
 
-    /// Why a waiting job has not started, in plain words.
-    fn waiting_reason(&self, job: JobId) -> String;
+    fn outlook(&self, job: JobId) -> Outlook;
+
+    /// The outlook that a job would have if it were submitted now.
+    fn foresee(&self, ticket: Ticket) -> Outlook;
+
+    /// The waiting jobs, in the order of their turn.
+    fn turns(&self) -> Arc<[JobId]>;
+
+    /// The most memory that a running job has been seen to use.
+    fn peak_memory(&self, job: JobId) -> Option<MebiBytes>;
+
+    /// The latest of each card that has sensors.
+    fn readings(&self) -> Vec<CardReading>;
 
     /// Why no job at all can start, with the fix.
     fn fault(&self) -> Option<String>;
@@ -38,24 +60,97 @@ pub enum Cancel {
     IfWaiting,
 }
 
+/// One attempt at a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub job: JobId,
+    /// How often it had been requeued before.
+    pub restarts: u32,
+}
+
 /// An admitted job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Ticket {
     pub job: JobId,
+    pub restarts: u32,
     pub name: String,
-    pub account: String,
     pub owner: Owner,
     pub needs: Arc<Needs>,
     pub caps: Vec<Cap>,
+    /// From when its age counts, in Unix seconds.
+    pub queued_at: i64,
     pub task: Option<Task>,
     pub script: Arc<str>,
-    /// The working folder, relative to the owner's home.
+    /// The job's own folder, relative to the owner's home.
     pub folder: String,
-    pub output: Output,
+    pub output: Arc<Output>,
+    pub recipe: Arc<Recipe>,
+}
+
+impl Ticket {
+    pub fn run(&self) -> Run {
+        Run { job: self.job, restarts: self.restarts }
+    }
+}
+
+/// What a user was charged in a project around the time `at`.
+pub struct PastUse {
+    pub project: String,
+    pub user: u32,
+    pub at: i64,
+    pub charged: GpuSeconds,
+}
+
+/// What admins have decided, beyond single jobs.
+#[derive(Clone, Debug, Default)]
+pub struct Conditions {
+    pub outages: Vec<Outage>,
+    pub internet: bool,
+    /// Each is for a project's jobs or, given none, for the user's.
+    pub permits: Vec<(u32, Option<String>, Permit)>,
+}
+
+/// Hardware that is to get no job. Running jobs carry on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    /// Every node, if none.
+    pub node: Option<String>,
+    /// The whole node, if none.
+    pub card: Option<u32>,
+    /// A maintenance window's start and end, for whole nodes. Without one it is a drain, from now until further notice.
+    pub window: Option<(i64, i64)>,
+    pub reason: String,
+}
+
+/// Why a job waits, in plain words, and when it should start if all jobs run to their limits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outlook {
+    pub reason: Arc<str>,
+    pub start: Option<i64>,
+}
+
+/// What a card's sensors show. A value that the card does not give is missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub busy_percent: Option<f32>,
+    pub memory_mb: Option<f32>,
+    pub celsius: Option<f32>,
+    pub watts: Option<f32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CardReading {
+    pub card: u32,
+    pub at: i64,
+    pub run: Option<Run>,
+    pub reading: Reading,
+    /// Why it gets no new job.
+    pub trouble: Option<String>,
 }
 
 /// What a job was given.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub node: String,
     pub partition: Option<String>,
@@ -69,12 +164,12 @@ pub struct Placement {
 pub enum Event {
     /// `at` is in Unix seconds.
     Started {
-        job: JobId,
+        run: Run,
         at: i64,
         placement: Placement,
     },
     Ended {
-        job: JobId,
+        run: Run,
         outcome: Outcome,
     },
     /// Cancelled before it started.
@@ -91,6 +186,15 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     /// What went wrong outside the job's own commands.
     pub reason: Option<String>,
+    /// Unknown if the job ended before it was first measured.
+    pub peak_memory: Option<MebiBytes>,
+}
+
+impl Outcome {
+    /// With no time run.
+    pub fn new(state: JobState, reason: Option<String>) -> Self {
+        Self { state, elapsed_seconds: 0, exit_code: None, reason, peak_memory: None }
+    }
 }
 
 /// Named as Slurm names them.
@@ -103,7 +207,10 @@ pub enum JobState {
     Failed,
     Cancelled,
     Timeout,
+    OutOfMemory,
     NodeFail,
+    /// How an attempt ends, and never a job.
+    Requeued,
 }
 
 impl JobState {

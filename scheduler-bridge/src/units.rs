@@ -146,6 +146,10 @@ fn number_and_unit(text: &str) -> Option<(f64, String)> {
 }
 
 impl MebiBytes {
+    pub fn bytes(self) -> u64 {
+        self.0.unsigned_abs().saturating_mul(1 << 20)
+    }
+
     /// Reads exactly what sbatch reads: a whole number of megabytes, or one with K, M, G or T and perhaps a B.
     pub fn from_slurm(text: &str) -> Option<Self> {
         let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '+').unwrap_or(text.len()));

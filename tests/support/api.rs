@@ -61,7 +61,33 @@ impl Api {
     }
 
     pub async fn cancel(&self, job: i64) {
-        assert_eq!(self.post(&format!("/jobs/{job}/cancel"), Value::Null).await.0, 200);
+        self.order(job, "cancel").await;
+    }
+
+    pub async fn order(&self, job: i64, order: &str) -> Value {
+        self.decide(&format!("/jobs/{job}"), order, Value::Null).await
+    }
+
+    /// Submits commands with these options of sbatch.
+    pub async fn batch(&self, options: &str, commands: &str) -> i64 {
+        self.submit(json!({ "script": format!("#!/bin/bash\n#SBATCH {options}\n{commands}\n") })).await
+    }
+
+    /// Waits until the job ends, which must be in `state`. Returns its log.
+    pub async fn ends_as(&self, job: i64, state: &str) -> String {
+        let (ended, log) = (self.ended(job).await, self.log(job).await);
+        assert_eq!(ended["state"], state, "{ended}\n{log}");
+        log
+    }
+
+    /// Waits until the job gives a reason with these words.
+    pub async fn says(&self, job: i64, words: &str) -> Value {
+        let says = |job: &Value| job["reason"].as_str().is_some_and(|reason| reason.contains(words));
+        until(&format!("job {job} says “{words}”"), async || Some(self.job(job).await).filter(says)).await
+    }
+
+    pub async fn prints(&self, job: i64, words: &str) {
+        until(&format!("job {job} prints “{words}”"), async || self.log(job).await.contains(words).then_some(())).await;
     }
 
     pub async fn job(&self, job: i64) -> Value {
@@ -79,15 +105,14 @@ impl Api {
     /// Submits a command that must go on running, and waits until it has printed `ready`.
     pub async fn keep_running(&self, command: &str) -> i64 {
         let job = self.submit(json!({ "command": command })).await;
-        until("the job is ready", async || self.log(job).await.contains("ready").then_some(job)).await
+        self.prints(job, "ready").await;
+        job
     }
 
     /// Runs a command that must succeed. Returns its job and its output.
     pub async fn run(&self, command: &str) -> (i64, String) {
         let job = self.submit(json!({ "command": command })).await;
-        let (ended, log) = (self.ended(job).await, self.log(job).await);
-        assert_eq!(ended["state"], "COMPLETED", "{ended}\n{log}");
-        (job, log)
+        (job, self.ends_as(job, "COMPLETED").await)
     }
 
     /// Used, held and left, in GPU-seconds.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 pub use api::Api;
 pub use client::Client;
 pub use portal::{Portal, Setup};
+use rustix::process::{Pid, Signal, kill_process};
 pub use smtp::Smtp;
 
 pub const PASSWORD: &str = "Velvet-otter-compass-7";
@@ -33,6 +34,17 @@ pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T 
 #[expect(clippy::disallowed_methods)]
 pub fn day(days: i64) -> String {
     (chrono::Utc::now().date_naive() + chrono::TimeDelta::days(days)).to_string()
+}
+
+#[expect(clippy::disallowed_methods)]
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp()
+}
+
+/// A time of the API's, in Unix seconds.
+#[track_caller]
+pub fn time(value: &serde_json::Value) -> i64 {
+    chrono::DateTime::parse_from_rfc3339(value.as_str().unwrap()).unwrap().timestamp()
 }
 
 /// What a program prints, which must succeed.
@@ -66,6 +78,13 @@ pub fn status_of(pid: i32, name: &str) -> Vec<String> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
     line.split_whitespace().map(String::from).collect()
+}
+
+/// Above a job's script stand the sandbox's first process, bubblewrap, and the supervisor.
+pub fn kill_supervisor(script: i32) {
+    let supervisor = (0..3).fold(script, |pid, _| status_of(pid, "PPid")[0].parse().unwrap());
+    assert_eq!(status_of(supervisor, "Name"), ["gpuport-job"]);
+    kill_process(Pid::from_raw(supervisor).unwrap(), Signal::KILL).unwrap();
 }
 
 /// Ends a process that a test started, even if the test fails.

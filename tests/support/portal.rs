@@ -37,6 +37,10 @@ impl Setup {
         Self { config, mailbox: smtp.is_up().then(|| smtp.mailbox.clone()), ..Self::default() }
     }
 
+    pub fn with_site(site: &str) -> Self {
+        Self { site: site.into(), ..Self::default() }
+    }
+
     /// Puts further settings first.
     pub fn and(self, config: &str) -> Self {
         Self { config: format!("{config}\n{}", self.config), ..self }
@@ -110,9 +114,11 @@ impl Portal {
         let program = if self.switches_user() { copy.as_path() } else { Path::new(env!("CARGO_BIN_EXE_gpuport")) };
         let mut command = Command::new(if self.setup.mounts.is_empty() { program } else { Path::new("unshare") });
         if !self.setup.mounts.is_empty() {
-            command.args(["--mount", "sh", "-ec", &format!("{}\nexec \"$@\"", self.setup.mounts), "sh"]).arg(program);
-        }
-        if self.switches_user() {
+            command.args(["--mount", "sh", "-ec", &format!("{}\nexec \"$@\"", self.setup.mounts), "sh"]);
+            let id = ORDINARY_UID.to_string();
+            let switch = ["setpriv", "--reuid", &id, "--regid", &id, "--clear-groups"];
+            command.args(switch.into_iter().filter(|_| self.switches_user())).arg(program);
+        } else if self.switches_user() {
             command.uid(ORDINARY_UID).gid(ORDINARY_UID);
         }
         command.current_dir(self.folder.path()).env("SERVER_SECRET", SERVER_SECRET).stdin(Stdio::null());
@@ -167,6 +173,11 @@ impl Portal {
         self.program().args(["admin", "--data-dir", "data"]).args(arguments).output().unwrap()
     }
 
+    /// Runs a command as root, where the mounts are as the portal has them.
+    pub fn shell(&self, command: &str) -> String {
+        super::output_of("nsenter", &["--mount", "--target", &self.pid().to_string(), "sh", "-ec", command])
+    }
+
     /// What an admin command prints, which must succeed.
     pub fn admin_says(&self, arguments: &[&str]) -> String {
         let output = self.admin_command(arguments);
@@ -215,7 +226,7 @@ impl Drop for Portal {
                     .read(true)
                     .write(true)
                     .open(entry.path())
-                    .map(|pipe| rustix::io::write(pipe, b"\"Cancel\"\n"));
+                    .map(|pipe| rustix::io::write(pipe, b"\n{\"cancel\":true}\n"));
             }
         }
         if std::thread::panicking() {

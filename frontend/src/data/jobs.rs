@@ -1,11 +1,20 @@
 use scheduler_bridge::host::Listing;
 use scheduler_bridge::output::Task;
 use scheduler_bridge::problem::Problem;
-use scheduler_bridge::scheduler::JobState;
+use scheduler_bridge::scheduler::{JobState, Reading};
 use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes, Price};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Paged, Time};
+use super::{History, Outage, Paged, Time};
+
+/// Who or what keeps a job from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hold {
+    Owner,
+    Admin,
+    Funds,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Job {
@@ -20,9 +29,15 @@ pub struct Job {
     pub partition: Option<String>,
     pub qos: Option<String>,
     pub state: JobState,
-    /// Why it waits, or what went wrong outside its own commands.
+    /// Why it waits, which of its GPUs are idle, or what went wrong outside its own commands.
     pub reason: Option<String>,
+    /// If all jobs before it run to their limits.
+    pub estimated_start: Option<Time>,
+    pub hold: Option<Hold>,
+    /// How often it has been requeued. Its place and times are those of the present attempt.
+    pub restarts: u32,
     pub cancel_requested: bool,
+    pub requeue_requested: bool,
     /// As allocated, or as requested until then.
     pub gpu_type: Option<String>,
     pub gpus: u32,
@@ -37,7 +52,7 @@ pub struct Job {
     pub ended_at: Option<Time>,
     pub exit_code: Option<i32>,
     pub held_gpu_seconds: GpuSeconds,
-    /// Cards × time, known once it has ended.
+    /// Cards × time, over the attempts that have ended.
     pub gpu_seconds: Option<GpuSeconds>,
     /// The same at the card's price.
     pub charged_gpu_seconds: Option<GpuSeconds>,
@@ -64,6 +79,8 @@ impl Job {
 pub struct JobDetail {
     #[serde(flatten)]
     pub job: Job,
+    #[serde(flatten)]
+    pub history: History,
     pub script: String,
     /// The working folder, relative to the owner's home.
     pub folder: String,
@@ -85,6 +102,7 @@ pub struct LogPiece {
 #[derive(Debug)]
 pub struct JobProgress {
     pub job: Job,
+    pub history: History,
     pub files: Listing,
 }
 
@@ -102,13 +120,16 @@ pub struct Preview {
     /// Nothing while the request cannot be priced.
     pub hold_gpu_seconds: Option<GpuSeconds>,
     pub left_gpu_seconds: Option<GpuSeconds>,
+    pub estimated_start: Option<Time>,
+    /// Why it would not start at once.
+    pub wait_reason: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Queue {
     pub running: Vec<Job>,
     pub waiting: Paged<Job>,
-    pub waiting_count: i64,
+    pub waiting_count: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -118,6 +139,7 @@ pub struct Cluster {
     pub fault: Option<String>,
     pub gpu_types: Vec<GpuSupply>,
     pub nodes: Vec<NodeUse>,
+    pub outages: Vec<Outage>,
 }
 
 #[derive(Debug, Serialize)]
@@ -144,6 +166,10 @@ pub struct CardUse {
     pub index: u32,
     pub gpu_type: String,
     pub job: Option<Job>,
+    /// Nothing without NVML.
+    pub reading: Option<Reading>,
+    /// Why it gets no new job.
+    pub out_of_service: Option<String>,
 }
 
 #[derive(Debug)]

@@ -3,6 +3,7 @@
 mod accounts;
 mod admin;
 mod jobs;
+mod machine;
 mod projects;
 mod requests;
 mod usage;
@@ -11,6 +12,7 @@ mod wish;
 pub use accounts::*;
 pub use admin::*;
 pub use jobs::*;
+pub use machine::*;
 pub use projects::*;
 pub use requests::*;
 use serde::Serialize;

@@ -1,6 +1,7 @@
 //! What can be asked for: as data, as the fields of its form, and in words.
 
 use chrono::NaiveDate;
+use scheduler_bridge::network::Opening;
 use scheduler_bridge::rules::Raise;
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes};
 use serde::{Deserialize, Serialize};
@@ -70,38 +71,6 @@ pub struct Grant {
     /// Empty if all are allowed.
     pub gpu_types: Vec<String>,
     pub member_cap: Option<GpuSeconds>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Tcp,
-    Udp,
-}
-
-impl Protocol {
-    pub fn name(self) -> &'static str {
-        if self == Self::Tcp { "tcp" } else { "udp" }
-    }
-}
-
-/// Where jobs may connect to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Opening {
-    /// An address, a range with its prefix length, or a host name.
-    pub destination: String,
-    /// The first and last of each run, in order and apart.
-    pub ports: Vec<(u16, u16)>,
-    pub protocol: Protocol,
-}
-
-impl Opening {
-    /// Such as `443, 8000-8100`.
-    pub fn port_list(&self) -> String {
-        let run =
-            |(first, last): &(u16, u16)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-        self.ports.iter().map(run).collect::<Vec<_>>().join(", ")
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

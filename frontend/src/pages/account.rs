@@ -34,7 +34,7 @@ pub struct Own {
 }
 
 pub(super) fn account_heading() -> AnyView {
-    let sections = [("", "Profile"), ("/security", "Security"), ("/keys", "Keys and tokens")];
+    let sections = [("", "Profile"), ("/security", "Security"), ("/keys", "Keys and tokens"), ("/storage", "Storage")];
     vec![
         heading("Account", None, None),
         tabs("Account pages", &sections.map(|(path, label)| (format!("/account{path}"), label))),

@@ -4,14 +4,16 @@ use islands::LiveParts;
 use leptos::prelude::*;
 
 use crate::Page;
-use crate::data::{CardUse, Cluster, GpuSupply, NodeUse, Queue};
+use crate::data::{CardUse, Cluster, GpuSupply, NodeUse, Outage, Point, Queue};
 use crate::ui::allocation::meter;
 use crate::ui::jobs::{Show, job_link, job_table};
+use crate::ui::plots::{in_words, plots};
 use crate::ui::table::{pager, query};
 use crate::ui::text::{memory, moment};
-use crate::ui::{Card, action, empty, heading};
+use crate::ui::{Card, Tone, action, button, card, empty, heading, link, notice, two_lines};
 
 const NODES_SHOWN: usize = 40;
+const OUTAGES_SHOWN: usize = 10;
 
 /// Memory and price, in a few words.
 pub(super) fn describe(gpu: &GpuSupply) -> String {
@@ -39,7 +41,7 @@ pub fn queue_parts(Queue { running, waiting, waiting_count }: Queue) -> AnyView 
     let titles = [format!("Running ({})", running.len()), format!("Waiting ({waiting_count})")];
     let [running_title, waiting_title] = titles;
     let running = match running.as_slice() {
-        [] => empty("Nothing is running, so a new job starts at once.", None),
+        [] => empty("Nothing is running.", None),
         jobs => job_table(jobs, Show::Queue),
     };
     let list = match waiting.items.as_slice() {
@@ -59,7 +61,8 @@ pub fn queue_parts(Queue { running, waiting, waiting_count }: Queue) -> AnyView 
 }
 
 pub fn queue(queue: Queue) -> Page {
-    let order = "Jobs start in order. A later one goes first only on GPUs that no earlier one waits for.";
+    let order =
+        "Jobs take turns by QoS, recent use and age. A later one goes first only if that delays none before it.";
     let body = view! {
         {heading("Queue", Some(order.into()), Some(action("/jobs/new", "New job")))}
         {queue_parts(queue)}
@@ -68,24 +71,45 @@ pub fn queue(queue: Queue) -> Page {
     Page::new("Queue", body)
 }
 
-fn card(CardUse { index, gpu_type, job }: CardUse) -> impl IntoView {
+fn gpu(CardUse { index, gpu_type, job, reading, out_of_service }: CardUse) -> impl IntoView {
     let holder = job.as_ref().map_or_else(
-        || view! { <div>"Free"</div> }.into_any(),
+        || view! { <div>{if out_of_service.is_some() { "Out of service" } else { "Free" }}</div> }.into_any(),
         |job| {
-            let until = job.deadline().map(moment).unwrap_or_default();
-            view! {
-                <div>{job_link(job)}</div>
-                <div class="minor">{format!("{} · until {until}", job.user)}</div>
-            }
-            .into_any()
+            two_lines(job_link(job), format!("{} · until {}", job.user, job.deadline().map(moment).unwrap_or_default()))
         },
     );
+    let class = [(out_of_service.is_some(), "out"), (job.is_some(), "busy")].into_iter().find(|class| class.0);
+    let sensors = reading.map(|reading| in_words(&reading)).filter(|words| !words.is_empty());
+    let sensors = sensors.map(|words| link(format!("/cluster/gpus/{index}"), words));
+    let notes = out_of_service.map(IntoAny::into_any).into_iter().chain(sensors);
     view! {
-        <li class=if job.is_some() { "busy" } else { "idle" }>
+        <li class=class.map_or("idle", |class| class.1)>
             <div class="minor">{format!("GPU {index} · {gpu_type}")}</div>
             {holder}
+            {notes.map(|note| view! { <div class="minor">{note}</div> }).collect_view()}
         </li>
     }
+}
+
+pub fn card_history(index: u32, points: &[Point]) -> Page {
+    let (title, back) = (format!("GPU {index}"), button("/cluster", "All GPUs"));
+    let content = if points.is_empty() {
+        empty("There are no readings. Only a real card has sensors.", None)
+    } else {
+        plots(points)
+    };
+    Page::of(title.clone(), [heading(title, None, Some(back)), card("The last 24 hours", None, [content])])
+}
+
+pub(super) fn span(outage: &Outage) -> String {
+    let window = outage.from.zip(outage.until);
+    window.map_or("Until further notice".into(), |(from, until)| format!("{} to {}", moment(from), moment(until)))
+}
+
+fn outages(outages: &[Outage]) -> AnyView {
+    let line = |outage: &Outage| view! { <p>{format!("{} is out of service: {}. {}.", outage.what(), outage.reason.trim_end_matches('.'), span(outage))}</p> };
+    let lines = outages.iter().take(OUTAGES_SHOWN).map(line).collect_view();
+    view! { <div id="outages" hidden=outages.is_empty()>{notice(Tone::Warning, lines)}</div> }.into_any()
 }
 
 fn node(node: NodeUse, simulated: bool) -> impl IntoView {
@@ -94,13 +118,13 @@ fn node(node: NodeUse, simulated: bool) -> impl IntoView {
     let title = if simulated { format!("{} (simulated)", node.name) } else { node.name };
     view! {
         <Card title=title aside=Some(view! { <span class="minor">{load}</span> }.into_any())>
-            <ul class="gpus">{node.cards.into_iter().map(card).collect_view()}</ul>
+            <ul class="gpus">{node.cards.into_iter().map(gpu).collect_view()}</ul>
         </Card>
     }
 }
 
 pub fn cluster_parts(cluster: Cluster) -> AnyView {
-    let types = supply(&cluster);
+    let (types, outages) = (supply(&cluster), outages(&cluster.outages));
     let mut nodes = cluster.nodes;
     let more = nodes.len().checked_sub(NODES_SHOWN).filter(|more| *more > 0).map(|more| {
         nodes.sort_by_key(|node| (node.cpus_used == 0, node.cards.is_empty()));
@@ -108,6 +132,7 @@ pub fn cluster_parts(cluster: Cluster) -> AnyView {
     });
     let nodes = nodes.into_iter().take(NODES_SHOWN).map(|each| node(each, cluster.simulated)).collect_view();
     view! {
+        {outages}
         <Card id="types" title="GPU types">
             {types}
         </Card>

@@ -83,6 +83,12 @@ pub fn setup(form: Form, rules: Vec<PasswordRule>) -> Page {
                 {hidden("token", form.value("token"))}
                 {identity_fields(&form, true, None)}
                 {new_password(&form, "Password", &rules)}
+                <div class="field">
+                    {form.field("internet", "Let all jobs reach the internet").checkbox()}
+                    <p class="minor">
+                        "Users need it for pip install. This machine and private networks stay closed either way."
+                    </p>
+                </div>
                 {submit("Create the admin")}
             </PostForm>
         </Panel>

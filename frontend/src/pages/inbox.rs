@@ -18,8 +18,14 @@ pub struct Inbox {
 }
 
 pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
-    let sections =
-        [("", "Inbox"), ("/users", "Users"), ("/exceptions", "Exceptions"), ("/mail", "Mail"), ("/audit", "Audit")];
+    let sections = [
+        ("", "Inbox"),
+        ("/users", "Users"),
+        ("/exceptions", "Exceptions"),
+        ("/machine", "Machine"),
+        ("/mail", "Mail"),
+        ("/audit", "Audit"),
+    ];
     vec![heading("Admin", None, aside), tabs("Admin", &sections.map(|(path, label)| (format!("/admin{path}"), label)))]
         .into_any()
 }

@@ -7,24 +7,31 @@ use scheduler_bridge::host::Listing;
 use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::{GpuSeconds, grouped};
 
-use crate::data::{Job, JobProgress, LogPiece};
+use super::job_history::history_cards;
+use crate::data::{Hold, Job, JobProgress, LogPiece};
 use crate::frame::{is_admin, username};
 use crate::ui::allocation::project_link;
-use crate::ui::form::{PostForm, hidden, submit};
-use crate::ui::jobs::{gpus, state, title};
+use crate::ui::form::{hidden, post_button, submit};
+use crate::ui::jobs::{estimate, gpus, state, title};
 use crate::ui::text::{bytes, counted, duration, memory, when};
-use crate::ui::{Card, Tone, button, facts, folded, heading, link, notice, two_lines};
+use crate::ui::{Card, Tone, button, facts, folded, group, heading, link, notice, two_lines};
 use crate::{Form, Page};
 
 const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 fn explanation(job: &Job) -> Option<AnyView> {
+    let start = estimate(job).map(|at| format!(" It should start at about {at}."));
     let (tone, text) = match (job.state, job.exit_code, job.reason.clone()) {
-        (JobState::Pending, _, reason) => (Tone::Warning, format!("{}.", reason?)),
+        (JobState::Pending, _, reason) => (Tone::Warning, format!("{}.{}", reason?, start.unwrap_or_default())),
+        (JobState::Running, _, reason) => (Tone::Warning, format!("{}. It is charged all the same.", reason?)),
         (JobState::Cancelled, _, reason) => (Tone::Neutral, reason?),
         (_, _, Some(reason)) => (Tone::Bad, reason),
         (JobState::Timeout, ..) => {
             (Tone::Bad, format!("It reached its time limit of {} and was stopped.", job.time_limit_minutes))
+        }
+        (JobState::OutOfMemory, ..) => {
+            let (asked, advice) = (memory(job.memory_mb), "Files in /dev/shm count too. Run it again with more.");
+            (Tone::Bad, format!("It needed more than its {asked} of memory, and was killed. {advice}"))
         }
         (JobState::Failed, Some(code), _) => {
             let meaning = match code {
@@ -41,38 +48,37 @@ fn explanation(job: &Job) -> Option<AnyView> {
     Some(notice(tone, text))
 }
 
-fn summary(job: &Job) -> AnyView {
-    let action = format!("/jobs/{}/cancel", job.id);
-    let one = (job.state.is_active() && !job.cancel_requested)
-        .then(|| view! { <button class="danger">"Cancel job"</button> });
-    let all = job.task.map(|_| {
-        view! {
-            <button class="danger" name="array" value="true">
-                "Cancel its whole array"
-            </button>
-        }
-    });
-    let cancel = (one.is_some() || all.is_some()).then(|| {
-        view! {
-            <PostForm action=action class="buttons">
-                {one}
-                {all}
-            </PostForm>
-        }
-    });
-    let again = view! {
-        <a class="button" href=format!("/jobs/new?from={}", job.id)>
-            "Run again…"
-        </a>
+/// The orders that it could take now, and those for its whole array.
+fn orders(job: &Job) -> Vec<AnyView> {
+    let order = |order: &str, label, whole_array: bool| {
+        let class = if order == "cancel" { "danger" } else { "" };
+        post_button(format!("/jobs/{}/{order}", job.id), vec![("array", whole_array.to_string())], label, class)
     };
+    let (open, running) = (job.state.is_active() && !job.cancel_requested, job.state == JobState::Running);
+    let releasable = job.hold == Some(Hold::Owner) || (job.hold == Some(Hold::Admin) && is_admin());
+    let offers = [
+        ("hold", "Hold", "Hold its array", open && !running && job.hold.is_none()),
+        ("release", "Release", "Release its array", open && releasable),
+        ("requeue", "Requeue", "", open && running && !job.requeue_requested),
+        ("cancel", "Cancel job", "Cancel its whole array", open),
+    ];
+    let buttons = offers.into_iter().flat_map(|(name, one, all, offered)| {
+        let of_array = job.task.is_some() && !all.is_empty() && (offered || name == "cancel");
+        [offered.then(|| order(name, one, false)), of_array.then(|| order(name, all, true))]
+    });
+    buttons.flatten().collect()
+}
+
+fn summary(job: &Job) -> AnyView {
     let extendable = job.state == JobState::Running && !job.cancel_requested && job.user == username();
     let more = extendable.then(|| button(format!("/requests/new/extension?job={}", job.id), "Ask for more time…"));
-    let cancel = Some(view! { <div class="buttons">{more}{again}{cancel}</div> }.into_any());
+    let again = button(format!("/jobs/new?from={}", job.id), "Run again…");
+    let buttons = Some(group("buttons", more.into_iter().chain([again]).chain(orders(job))));
     let name = view! {
         <span>{title(job)}</span>
         {state(job)}
     };
-    let head = heading(name, Some(format!("Job {} of {}", job.id, job.user)), cancel);
+    let head = heading(name, Some(format!("Job {} of {}", job.id, job.user)), buttons);
     view! {
         <div class="stack" id="summary">
             {head}
@@ -100,6 +106,7 @@ fn details(job: &Job) -> AnyView {
         ("CPU, memory", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),
         ("Time limit", Some(job.time_limit_minutes.to_string().into_any())),
         ("Submitted", Some(when(job.submitted_at))),
+        ("Attempt", (job.restarts > 0).then(|| (job.restarts + 1).into_any())),
         ("Started", job.started_at.map(when)),
         ("Ends by", job.deadline().filter(|_| job.state.is_active()).map(when)),
         ("Ended", job.ended_at.map(when)),
@@ -107,7 +114,10 @@ fn details(job: &Job) -> AnyView {
         ("Exit code", job.exit_code.map(IntoAny::into_any)),
         ("Held", job.state.is_active().then(|| amount(job.held_gpu_seconds))),
         ("On the cards", job.gpu_seconds.map(amount)),
-        ("Charged", (!job.state.is_active()).then(|| amount(job.charged_gpu_seconds.unwrap_or_default()))),
+        (
+            "Charged",
+            (!job.state.is_active() || job.restarts > 0).then(|| amount(job.charged_gpu_seconds.unwrap_or_default())),
+        ),
         ("Refunded", (job.refunded_gpu_seconds.0 > 0).then(|| amount(job.refunded_gpu_seconds))),
     ];
     let rows = facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect());
@@ -164,11 +174,11 @@ fn files(job: &Job, listing: Listing) -> AnyView {
     .into_any()
 }
 
-pub fn parts(JobProgress { job, files: listing }: JobProgress) -> AnyView {
-    vec![summary(&job), details(&job), files(&job, listing)].into_any()
+pub fn parts(JobProgress { job, history, files: listing }: JobProgress) -> AnyView {
+    vec![summary(&job), history_cards(&job, history), details(&job), files(&job, listing)].into_any()
 }
 
-pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, log: LogPiece) -> Page {
+pub fn page(JobProgress { job, history, files: listing }: JobProgress, script: String, log: LogPiece) -> Page {
     let id = job.id;
     let cut =
         (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Download it to read all."</p> });
@@ -191,6 +201,7 @@ pub fn page(JobProgress { job, files: listing }: JobProgress, script: String, lo
                         {text}
                     </pre>
                 </Card>
+                {history_cards(&job, history)}
                 <Card title="Script">
                     <pre class="script" tabindex="0">
                         {script}

@@ -7,30 +7,36 @@ use super::allocation::{charged, hours};
 use super::table::{Column, table};
 use super::text::{counted, duration, moment, when};
 use super::{Tone, badge, link, two_lines};
-use crate::data::Job;
+use crate::data::{Hold, Job};
+use crate::frame::frame;
 
-fn state_name(state: JobState) -> &'static str {
-    match state {
-        JobState::Pending => "Waiting",
-        JobState::Running => "Running",
-        JobState::Completed => "Completed",
-        JobState::Failed => "Failed",
-        JobState::Cancelled => "Cancelled",
-        JobState::Timeout => "Timed out",
-        JobState::NodeFail => "Node failed",
-    }
+pub fn state_badge(state: JobState) -> AnyView {
+    let (tone, name) = match state {
+        JobState::Pending => (Tone::Warning, "Waiting"),
+        JobState::Running => (Tone::Active, "Running"),
+        JobState::Completed => (Tone::Good, "Completed"),
+        JobState::Failed => (Tone::Bad, "Failed"),
+        JobState::Cancelled => (Tone::Neutral, "Cancelled"),
+        JobState::Timeout => (Tone::Bad, "Timed out"),
+        JobState::OutOfMemory => (Tone::Bad, "Out of memory"),
+        JobState::NodeFail => (Tone::Bad, "Node failed"),
+        JobState::Requeued => (Tone::Neutral, "Requeued"),
+    };
+    badge(tone, name)
 }
 
 pub fn state(job: &Job) -> AnyView {
-    let tone = match job.state {
-        JobState::Pending | JobState::Running if job.cancel_requested => return badge(Tone::Warning, "Cancelling"),
-        JobState::Pending => Tone::Warning,
-        JobState::Running => Tone::Active,
-        JobState::Completed => Tone::Good,
-        JobState::Cancelled => Tone::Neutral,
-        JobState::Failed | JobState::Timeout | JobState::NodeFail => Tone::Bad,
-    };
-    badge(tone, state_name(job.state))
+    match job.hold {
+        _ if job.cancel_requested => badge(Tone::Warning, "Cancelling"),
+        _ if job.requeue_requested => badge(Tone::Warning, "Requeuing"),
+        Some(Hold::Owner | Hold::Admin) => badge(Tone::Neutral, "Held"),
+        _ => state_badge(job.state),
+    }
+}
+
+/// Nothing for a start that is due, since the reason says so.
+pub fn estimate(job: &Job) -> Option<String> {
+    job.estimated_start.filter(|at| *at > frame().now).map(moment)
 }
 
 pub fn title(job: &Job) -> String {
@@ -53,10 +59,12 @@ pub fn gpus(job: &Job) -> String {
 
 /// What there is to say about a job's time, in a few words.
 fn timing(job: &Job) -> String {
+    let with_reason = |time: Option<String>| time.into_iter().chain(job.reason.clone()).collect::<Vec<_>>().join(" · ");
     match (job.started_at, job.ended_at, job.deadline()) {
         (Some(start), Some(end), _) => format!("Ran for {}", duration((end - start).num_seconds())),
-        (_, None, Some(deadline)) => format!("Ends by {}", moment(deadline)),
-        (_, None, None) => job.reason.clone().unwrap_or_default(),
+        (_, None, Some(deadline)) => with_reason(Some(format!("Ends by {}", moment(deadline)))),
+        (_, None, None) => with_reason(estimate(job).map(|at| format!("Starts about {at}"))),
+        (None, Some(_), _) if job.restarts > 0 => format!("After {}", counted(job.restarts, "attempt")),
         (None, Some(_), _) => "Never ran".into(),
     }
 }
@@ -78,8 +86,8 @@ pub fn job_table(jobs: &[Job], show: Show) -> AnyView {
         let owner = if show == Show::Own { String::new() } else { format!("{} · ", job.user) };
         let last = match job.charged_gpu_seconds {
             _ if show == Show::Queue => job.time_limit_minutes.to_string().into_any(),
+            _ if job.state.is_active() => two_lines(hours(job.held_gpu_seconds), "held"),
             Some(amount) => charged(amount - job.refunded_gpu_seconds, job.gpu_seconds.unwrap_or_default()),
-            None if job.state.is_active() => two_lines(hours(job.held_gpu_seconds), "held"),
             None => hours(Default::default()),
         };
         vec![

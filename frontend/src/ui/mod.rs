@@ -5,6 +5,7 @@ pub mod chart;
 pub mod field;
 pub mod form;
 pub mod jobs;
+pub mod plots;
 pub mod requests;
 pub mod table;
 pub mod text;

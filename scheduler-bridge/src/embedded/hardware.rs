@@ -2,7 +2,7 @@
 //! simulated, and marked so wherever they appear.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nvml_wrapper::Nvml;
@@ -24,6 +24,8 @@ pub struct Device {
     pub minor: u32,
     pub gpu_type: String,
     pub memory_gb: u32,
+    /// Its power limit.
+    pub watts: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +34,8 @@ pub struct Machine {
     pub site: Site,
     /// By card index. Empty if the GPUs are simulated.
     pub devices: Vec<Device>,
+    /// The CPUs that the portal may use, with the threads of a core and the cores of a socket together.
+    cpus: Vec<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +44,10 @@ pub enum HardwareError {
     Nvml(#[from] NvmlError),
     #[error("the site file's nodes do not describe this machine, which has {0}. Remove them, or list this node alone")]
     Mismatch(String),
+    #[error("max_gpu_watts is set, but the power limit of {0} is unknown. Give it as watts under [gpus.{0}]")]
+    Watts(String),
+    #[error("container_runtime is {0}, and there is no such file")]
+    Runtime(PathBuf),
 }
 
 /// Cards that are present but unusable are an error: simulating them would charge people for CPU runs.
@@ -59,7 +67,14 @@ pub fn detect() -> Result<Vec<Device>, HardwareError> {
     let describe = |index| {
         let card = nvml.device_by_index(index)?;
         let memory_gb = (card.memory_info()?.total as f64 / f64::from(1 << 30)).round() as u32;
-        Ok(Device { uuid: card.uuid()?, minor: card.minor_number()?, gpu_type: type_name(&card.name()?), memory_gb })
+        let watts = card.enforced_power_limit().ok().map(|milliwatts| milliwatts.div_ceil(1000));
+        Ok(Device {
+            uuid: card.uuid()?,
+            minor: card.minor_number()?,
+            gpu_type: type_name(&card.name()?),
+            memory_gb,
+            watts,
+        })
     };
     (0..nvml.device_count()?).map(describe).collect()
 }
@@ -76,7 +91,9 @@ impl Machine {
         let mut found = BTreeMap::new();
         for device in &devices {
             *found.entry(device.gpu_type.clone()).or_insert(0) += 1;
-            site.gpus.entry(device.gpu_type.clone()).or_default().memory_gb.get_or_insert(device.memory_gb);
+            let gpu = site.gpus.entry(device.gpu_type.clone()).or_default();
+            gpu.memory_gb.get_or_insert(device.memory_gb);
+            gpu.watts = gpu.watts.max(device.watts);
         }
         match site.nodes.as_slice() {
             [] => {
@@ -88,7 +105,25 @@ impl Machine {
         }
         let installed = site.nodes.iter().flat_map(|node| node.gpus.keys());
         site.gpus = installed.map(|name| (name.clone(), site.gpus.get(name).cloned().unwrap_or_default())).collect();
-        Ok(Self { site, devices })
+        if let Some((name, _)) =
+            site.gpus.iter().find(|(_, gpu)| gpu.watts.is_none() && site.executor.max_gpu_watts.is_some())
+        {
+            return Err(HardwareError::Watts(name.clone()));
+        }
+        let runtime = site.executor.container_runtime.take().or_else(|| system_program("apptainer"));
+        site.executor.container_runtime =
+            runtime.map(|path| path.canonicalize().map_err(|_| HardwareError::Runtime(path))).transpose()?;
+        Ok(Self { site, devices, cpus: usable_cpus() })
+    }
+
+    /// This machine's CPUs for some of a node's. Simulated nodes share them.
+    pub(super) fn cpus_for(&self, node: &str, cores: &[u32]) -> Vec<usize> {
+        let first = self.nodes().position(|(name, _)| name == node).unwrap_or(0);
+        cores
+            .iter()
+            .filter_map(|core| self.cpus.get((first + *core as usize) % self.cpus.len().max(1)))
+            .copied()
+            .collect()
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -108,6 +143,21 @@ impl Machine {
             self.devices.iter().map(|device| device.gpu_type.as_str()).collect()
         }
     }
+}
+
+/// Where a job's supervisor would find it.
+pub fn system_program(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(super::SYSTEM_PATH).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+fn usable_cpus() -> Vec<usize> {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+    let mut cpus: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
+    let place = |cpu, name| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{name}"));
+    cpus.sort_by_cached_key(|cpu| {
+        ["physical_package_id", "core_id"].map(|name| place(*cpu, name).ok()?.trim().parse::<u32>().ok())
+    });
+    cpus
 }
 
 fn this_node(found: BTreeMap<String, u32>) -> NodeGroup {
@@ -132,7 +182,7 @@ mod tests {
     use crate::units::Price;
 
     fn card(minor: u32, product: &str) -> Device {
-        Device { uuid: format!("GPU-{minor}"), minor, gpu_type: type_name(product), memory_gb: 16 }
+        Device { uuid: format!("GPU-{minor}"), minor, gpu_type: type_name(product), memory_gb: 16, watts: None }
     }
 
     #[test]

@@ -1,29 +1,39 @@
 //! The embedded executor: a queue in memory, and for each running job a supervisor process and a sandbox.
 
 mod hardware;
-mod init;
 mod probe;
 mod queue;
 mod run;
 mod sandbox;
+mod sensors;
 mod spool;
+pub mod steps;
 mod supervisor;
 
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
+pub(crate) use hardware::system_program;
 pub use hardware::{Device, HardwareError, Machine, detect};
-pub use init::init;
-use queue::{Queue, Wait};
-pub(crate) use spool::{Launch, Order, Orders, Spool};
-pub use supervisor::supervise;
+use queue::{Queue, Start};
+pub(crate) use sandbox::SYSTEM_PATH;
+use spool::Orders;
+pub(crate) use spool::{Launch, Spool};
+pub(crate) use supervisor::{Cgroups, Supervisor, clear};
 use tokio::sync::{mpsc, watch};
 
 use crate::host::Host;
-use crate::scheduler::{Cancel, Event, Placement, Scheduler, Ticket};
-use crate::units::{JobId, Minutes};
+use crate::network::Access;
+use crate::scheduler::{Cancel, CardReading, Conditions, Event, Outage, Outlook, PastUse, Run, Scheduler, Ticket};
+use crate::units::{JobId, MebiBytes, Minutes};
+
+/// The passing of time alone can let a job start, as when maintenance ends.
+const TICK: Duration = Duration::from_secs(1);
+/// A forecast stands for this many times as long as it took to make, so a long queue slows nothing down.
+const FORECAST_REST: u32 = 50;
 
 #[derive(Clone)]
 pub struct Embedded(Arc<Shared>);
@@ -39,15 +49,65 @@ struct Shared {
 
 struct State {
     queue: Queue,
-    /// Every job from its submission until it is forgotten.
+    /// The jobs that have left the queue, until they are forgotten.
     jobs: HashMap<JobId, Stage>,
+    conditions: Conditions,
+    readings: Vec<CardReading>,
+    forecast: Forecast,
     fault: Option<String>,
 }
 
 enum Stage {
-    Waiting(Box<Ticket>),
-    Started(watch::Sender<Order>),
+    Started(watch::Sender<Orders>),
     Withdrawn,
+}
+
+#[derive(Default)]
+struct Forecast {
+    turns: Arc<[JobId]>,
+    outlooks: HashMap<JobId, Outlook>,
+    /// Until when it stands, whatever changes.
+    rest: Option<Instant>,
+    current: bool,
+}
+
+impl State {
+    fn access(&self, ticket: &Ticket) -> Access {
+        let permits = self.conditions.permits.iter().filter(|(user, project, _)| {
+            project.as_ref().map_or(*user == ticket.owner.id, |project| *project == ticket.needs.account)
+        });
+        Access { internet: self.conditions.internet, permits: permits.map(|(.., permit)| permit.clone()).collect() }
+    }
+
+    fn order(&self, job: JobId, change: impl FnOnce(&mut Orders)) {
+        if let Some(Stage::Started(orders)) = self.jobs.get(&job) {
+            orders.send_if_modified(|orders| {
+                let before = orders.clone();
+                change(orders);
+                *orders != before
+            });
+        }
+    }
+
+    /// Those that admins have decided, and the cards in trouble.
+    fn gather_outages(&mut self) {
+        let troubles = self.readings.iter().filter_map(|each| {
+            let reason = format!("GPU {} {}", each.card, each.trouble.as_ref()?);
+            Some(Outage { node: None, card: Some(each.card), window: None, reason })
+        });
+        self.queue.outages = self.conditions.outages.iter().cloned().chain(troubles).collect();
+    }
+
+    fn forecast(&mut self, now: i64) -> &Forecast {
+        let began = Instant::now();
+        if !self.forecast.current && self.forecast.rest.is_none_or(|rest| rest <= began) {
+            let all: Vec<_> = self.queue.forecast(now).collect();
+            let (turns, outlooks) = (all.iter().map(|(job, _)| *job).collect(), all.into_iter().collect());
+            self.forecast = Forecast { turns, outlooks, rest: None, current: true };
+            self.forecast.rest = Some(began + FORECAST_REST * began.elapsed());
+        }
+        &self.forecast
+    }
 }
 
 impl Embedded {
@@ -60,19 +120,23 @@ impl Embedded {
         clock: fn() -> i64,
     ) -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         let (events, receiver) = mpsc::unbounded_channel();
-        let state = Mutex::new(State { queue: Queue::new(&machine), jobs: HashMap::new(), fault: None });
+        let (jobs, conditions, readings, forecast, fault) = Default::default();
+        let state = Mutex::new(State { queue: Queue::new(&machine), jobs, conditions, readings, forecast, fault });
         let this = Self(Arc::new(Shared { machine, host, spool: Spool::open(data_dir)?, clock, events, state }));
-        for launch in this.0.spool.launches()?.into_iter().filter(|launch| launch.ticket.job != probe::JOB) {
+        for launch in this.0.spool.launches()?.into_iter().filter(|launch| launch.start.ticket.job != probe::JOB) {
             let mut state = this.state();
-            state.queue.occupy(
-                launch.ticket.job,
-                launch.ticket.needs.clone(),
-                launch.ticket.caps.clone(),
-                launch.placement.clone(),
-            );
+            state.queue.occupy(launch.start.clone());
             this.begin(&mut state, launch);
         }
+        this.watch_cards().await;
         this.watch_sandbox().await;
+        let ticking = this.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(TICK).await;
+                ticking.start_what_can(&mut ticking.state());
+            }
+        });
         Ok((this, receiver))
     }
 
@@ -80,76 +144,91 @@ impl Embedded {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn now(&self) -> i64 {
+        (self.0.clock)()
+    }
+
     fn report(&self, event: Event) {
         // Nobody listens only while the portal stops, and the spool tells its next run.
         let _ = self.0.events.send(event);
     }
 
+    /// Follows every change to the queue.
     fn start_what_can(&self, state: &mut State) {
-        if state.fault.is_some() {
-            return;
-        }
-        for (job, placement) in state.queue.pass() {
-            if let Some(Stage::Waiting(ticket)) = state.jobs.remove(&job) {
-                self.begin(state, self.launch(*ticket, placement));
-            }
+        state.forecast.current = false;
+        while state.fault.is_none()
+            && let Some(start) = state.queue.start_next(self.now())
+        {
+            let access = state.access(&start.ticket);
+            self.begin(state, self.launch(start, access));
         }
     }
 
-    fn launch(&self, ticket: Ticket, placement: Placement) -> Launch {
-        let Machine { site, devices } = &self.0.machine;
-        let devices = placement.cards.iter().filter_map(|card| devices.get(*card as usize)).cloned().collect();
-        Launch { ticket, placement, devices, read_only: site.read_only.clone(), at: (self.0.clock)() }
-    }
-
-    fn withdraw_one(&self, state: &mut State, job: JobId) {
-        state.jobs.insert(job, Stage::Withdrawn);
-        state.queue.remove(job);
-        self.report(Event::Withdrawn { job });
+    fn launch(&self, start: Start, access: Access) -> Launch {
+        let machine = &self.0.machine;
+        let devices = start.placement.cards.iter().filter_map(|card| machine.devices.get(*card as usize)).cloned();
+        let cpus = machine.cpus_for(&start.placement.node, &start.cores);
+        Launch { devices: devices.collect(), cpus, bounds: machine.site.bounds(), access, start }
     }
 }
 
-/// Only the latest order counts, and none undoes a cancel.
-fn give(orders: &watch::Sender<Order>, order: Order) {
-    orders.send_if_modified(|last| *last != Order::Cancel && std::mem::replace(last, order) != order);
+fn unplanned(reason: &str) -> Outlook {
+    Outlook { reason: reason.into(), start: None }
 }
 
 impl Scheduler for Embedded {
+    fn resume(&self, running: &[Run], past: &[PastUse]) {
+        let mut state = self.state();
+        past.iter().for_each(|past| state.queue.note(past));
+        for run in running.iter().filter(|run| !state.jobs.contains_key(&run.job)) {
+            self.report(Event::Ended { run: *run, outcome: spool::lost() });
+        }
+    }
+
+    fn set_conditions(&self, conditions: Conditions) {
+        let mut state = self.state();
+        state.conditions = conditions;
+        state.gather_outages();
+        for (ticket, _) in state.queue.running() {
+            state.order(ticket.job, |orders| orders.access = Some(state.access(ticket)));
+        }
+        self.start_what_can(&mut state);
+    }
+
     fn submit(&self, tickets: Vec<Ticket>) {
         let mut state = self.state();
-        let mut changed = false;
         for ticket in tickets {
-            if state
-                .jobs
-                .get(&ticket.job)
-                .is_none_or(|stage| matches!(stage, Stage::Waiting(old) if old.caps != ticket.caps))
-            {
-                state.queue.add(ticket.job, ticket.needs.clone(), ticket.caps.clone());
-                state.jobs.insert(ticket.job, Stage::Waiting(Box::new(ticket)));
-                changed = true;
+            if !state.jobs.contains_key(&ticket.job) {
+                state.queue.add(ticket);
             }
         }
-        if changed {
-            self.start_what_can(&mut state);
-        }
+        self.start_what_can(&mut state);
+    }
+
+    fn recall(&self, jobs: &[JobId]) {
+        let mut state = self.state();
+        jobs.iter().for_each(|job| drop(state.queue.take_out(*job)));
+        self.start_what_can(&mut state);
     }
 
     fn cancel(&self, jobs: &[(JobId, Cancel)]) {
         let mut state = self.state();
-        for (job, when) in jobs {
-            match state.jobs.get(job) {
-                Some(Stage::Started(orders)) if *when == Cancel::Always => give(orders, Order::Cancel),
-                Some(Stage::Started(_) | Stage::Withdrawn) => {}
-                Some(Stage::Waiting(_)) | None => self.withdraw_one(&mut state, *job),
+        for &(job, when) in jobs {
+            if !state.jobs.contains_key(&job) {
+                state.jobs.insert(job, Stage::Withdrawn);
+                state.queue.take_out(job);
+                self.report(Event::Withdrawn { job });
+            } else if when == Cancel::Always {
+                state.order(job, |orders| orders.cancel = true);
             }
         }
         self.start_what_can(&mut state);
     }
 
     fn set_time_limit(&self, job: JobId, limit: Minutes) {
-        if let Some(Stage::Started(orders)) = self.state().jobs.get(&job) {
-            give(orders, Order::Limit(limit));
-        }
+        let mut state = self.state();
+        state.queue.set_time_limit(job, limit);
+        state.order(job, |orders| orders.limit = Some(limit));
     }
 
     fn forget(&self, job: JobId) {
@@ -159,20 +238,36 @@ impl Scheduler for Embedded {
         self.state().jobs.remove(&job);
     }
 
-    fn waiting_reason(&self, job: JobId) -> String {
-        let state = self.state();
-        let words = match (state.jobs.get(&job), state.queue.reason(job)) {
-            _ if state.fault.is_some() => "The sandbox is not working; an admin must mend it",
-            (None | Some(Stage::Started(_)), _) => "About to start",
-            (Some(Stage::Withdrawn), _) => "Being cancelled",
-            (_, Err(cap)) => &cap.reason,
-            (_, Ok(Wait::Gpus)) => "Waiting for GPUs to come free",
-            (_, Ok(Wait::Cpus)) => "Waiting for CPUs to come free",
-            (_, Ok(Wait::Memory)) => "Waiting for memory to come free",
-            (_, Ok(Wait::EarlierJobs)) => "Waiting behind earlier jobs",
-            (_, Ok(Wait::NoSuchNode)) => "No node has the hardware for it any more; cancel it and submit again",
-        };
-        words.into()
+    fn outlook(&self, job: JobId) -> Outlook {
+        let mut state = self.state();
+        match state.jobs.get(&job) {
+            Some(Stage::Started(_)) => Outlook { reason: "About to start".into(), start: Some(self.now()) },
+            Some(Stage::Withdrawn) => unplanned("Being cancelled"),
+            None if state.fault.is_some() => unplanned("No job can start until an admin mends the machine"),
+            None => {
+                state.forecast(self.now()).outlooks.get(&job).cloned().unwrap_or_else(|| unplanned("Joining the queue"))
+            }
+        }
+    }
+
+    fn foresee(&self, ticket: Ticket) -> Outlook {
+        let (mut state, job) = (self.state(), JobId(i64::MAX));
+        state.queue.add(Ticket { job, ..ticket });
+        let found = state.queue.forecast(self.now()).find(|(each, _)| *each == job);
+        state.queue.take_out(job);
+        found.map_or_else(|| unplanned(""), |(_, outlook)| outlook)
+    }
+
+    fn turns(&self) -> Arc<[JobId]> {
+        self.state().forecast(self.now()).turns.clone()
+    }
+
+    fn peak_memory(&self, job: JobId) -> Option<MebiBytes> {
+        self.0.spool.outcome(job).ok()?.peak_memory
+    }
+
+    fn readings(&self) -> Vec<CardReading> {
+        self.state().readings.clone()
     }
 
     fn fault(&self) -> Option<String> {

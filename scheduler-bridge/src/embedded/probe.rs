@@ -1,11 +1,11 @@
 //! Tries the sandbox with an empty job. Until that works no job starts, and the fault says how to mend it.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Embedded, Order};
+use super::{Embedded, Orders, Start, State};
 use crate::host::Owner;
 use crate::rules::Needs;
 use crate::scheduler::{JobState, Placement, Ticket};
@@ -13,56 +13,62 @@ use crate::units::{JobId, MebiBytes, Minutes};
 
 /// No real job and no real account has the id 0.
 pub const JOB: JobId = JobId(0);
+pub const DISK_FULL: &str = "No job can start, because the data folder's disk is full. Free some space on it.";
 const LOG: &str = "slurm-0.out";
-const RETRY: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(5);
 
 impl Embedded {
-    /// Tries once now and, if that fails, keeps trying in the background.
     pub(super) async fn watch_sandbox(&self) {
-        let Some(fault) = self.probe().await else { return };
+        if let Some(fault) = self.probe().await {
+            self.suspend(&mut self.state(), fault);
+        }
+    }
+
+    /// Starts no job until the sandbox is seen to work again.
+    pub(super) fn suspend(&self, state: &mut State, fault: String) {
         tracing::error!("{fault}");
-        self.state().fault = Some(fault);
+        if state.fault.replace(fault).is_some() {
+            return;
+        }
         let this = self.clone();
         tokio::spawn(async move {
-            while this.state().fault.is_some() {
+            loop {
                 tokio::time::sleep(RETRY).await;
                 let fault = this.probe().await;
                 let mut state = this.state();
                 state.fault = fault;
-                this.start_what_can(&mut state);
+                if state.fault.is_none() {
+                    return tracing::info!("jobs can start again");
+                }
             }
-            tracing::info!("the sandbox works now");
         });
     }
 
     async fn probe(&self) -> Option<String> {
-        let owner = Owner { id: 0, name: "probe".into(), link: None, projects: Vec::new() };
-        let needs = Needs { cpus: 1, memory: MebiBytes(1), time_limit: Minutes(1), ..Needs::default() }.into();
+        let owner = Owner { name: "probe".into(), ..Owner::default() };
         let ticket = Ticket {
             job: JOB,
-            name: "probe".into(),
-            account: "probe".into(),
             owner: owner.clone(),
-            needs,
+            needs: Needs { cpus: 1, memory: MebiBytes(64), time_limit: Minutes(1), ..Needs::default() }.into(),
             script: "#!/bin/bash".into(),
-            folder: ".".into(),
-            output: Default::default(),
-            caps: Vec::new(),
-            task: None,
+            ..Ticket::default()
         };
-        let placement =
-            Placement { node: "probe".into(), partition: None, gpu_type: None, cards: Vec::new(), simulated: false };
+        let placement = Placement { node: "probe".into(), ..Placement::default() };
+        let launch = self.launch(Start { ticket, placement, cores: vec![0], at: self.now() }, Default::default());
         let _ = self.0.spool.remove(JOB);
-        let outcome = self.follow(&self.launch(ticket, placement), watch::channel(Order::None).1).await;
+        let outcome = self.follow(&launch, watch::channel(Orders::default()).1, &|| ()).await;
         let _ = self.0.spool.remove(JOB);
-        if outcome.state == JobState::Completed {
-            return None;
-        }
+        let reason = match outcome {
+            Ok(outcome) if outcome.state == JobState::Completed => return None,
+            Ok(outcome) => outcome.reason.unwrap_or_default(),
+            Err(error) if error.kind() == ErrorKind::StorageFull => return Some(DISK_FULL.into()),
+            Err(error) => error.to_string(),
+        };
         let mut printed = String::new();
         if let Ok(log) = self.0.host.read(&owner, LOG).await {
             let _ = log.take(500).read_to_string(&mut printed);
         }
-        let cause = if printed.is_empty() { outcome.reason.unwrap_or_default() } else { printed };
+        let cause = if printed.is_empty() { reason } else { printed };
         let fix = if cause.contains("cannot run bwrap") {
             "Install bubblewrap 0.8 or later (apt install bubblewrap)."
         } else {

@@ -1,59 +1,95 @@
 //! Follows one job from its start to its outcome.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use tokio::io::Interest;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::watch;
 
 use super::supervisor::not_started;
-use super::{Embedded, Launch, Order, Stage, State};
-use crate::scheduler::{Event, Outcome};
+use super::{Embedded, Launch, Orders, Stage, Start, State};
+use crate::scheduler::{Event, JobState, Outcome};
 
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Embedded {
     /// Starts the job, or picks it up if it was started before.
     pub(super) fn begin(&self, state: &mut State, launch: Launch) {
-        let (this, job, (orders, given)) = (self.clone(), launch.ticket.job, watch::channel(Order::None));
-        state.jobs.insert(job, Stage::Started(orders));
-        self.report(Event::Started { job, at: launch.at, placement: launch.placement.clone() });
+        let (this, run, (orders, given)) = (self.clone(), launch.start.ticket.run(), watch::channel(Orders::default()));
+        state.jobs.insert(run.job, Stage::Started(orders));
         tokio::spawn(async move {
-            let outcome = this.follow(&launch, given).await;
+            let Start { at, placement, ticket, .. } = &launch.start;
+            // Only once there is a record, so that a job which is known to run can be picked up.
+            let started = || this.report(Event::Started { run, at: *at, placement: placement.clone() });
+            let outcome = match this.follow(&launch, given, &started).await {
+                Ok(outcome) => outcome,
+                // The job is not at fault, and the rest of the queue would fail after it.
+                Err(error) if error.kind() == ErrorKind::StorageFull => {
+                    let mut state = this.state();
+                    state.jobs.remove(&run.job);
+                    state.queue.finish(run.job, 0);
+                    state.queue.add(ticket.clone());
+                    return this.suspend(&mut state, super::probe::DISK_FULL.into());
+                }
+                Err(error) => {
+                    started();
+                    not_started(&error)
+                }
+            };
             let mut state = this.state();
-            state.queue.remove(job);
-            this.report(Event::Ended { job, outcome });
+            state.queue.finish(run.job, outcome.elapsed_seconds);
+            this.report(Event::Ended { run, outcome });
             this.start_what_can(&mut state);
         });
     }
 
-    pub(super) async fn follow(&self, launch: &Launch, mut orders: watch::Receiver<Order>) -> Outcome {
-        let job = launch.ticket.job;
+    /// Fails only if nothing was started. `started` is called at least once otherwise.
+    pub(super) async fn follow(
+        &self,
+        launch: &Launch,
+        mut orders: watch::Receiver<Orders>,
+        started: &(impl Fn() + Sync),
+    ) -> io::Result<Outcome> {
+        let job = launch.start.ticket.job;
         loop {
-            match self.try_follow(launch, &mut orders).await {
-                Ok(outcome) => return outcome,
-                Err(error) if !self.0.spool.has(job) => return not_started(&error),
+            match self.try_follow(launch, &mut orders, started).await {
                 // The job may be running, so its cards stay taken until we know.
-                Err(error) => tracing::error!(%job, "cannot follow the job, trying again: {error}"),
+                Err(error) if self.0.spool.has(job) => tracing::error!(%job, "cannot follow the job: {error}"),
+                outcome => return outcome,
             }
+            orders.mark_changed();
             tokio::time::sleep(RETRY).await;
         }
     }
 
-    async fn try_follow(&self, launch: &Launch, orders: &mut watch::Receiver<Order>) -> io::Result<Outcome> {
-        if let Some(pipe) = self.0.host.spawn(launch.clone()).await? {
-            let pipe = Sender::from_owned_fd(pipe)?;
+    async fn try_follow(
+        &self,
+        launch: &Launch,
+        orders: &mut watch::Receiver<Orders>,
+        started: &(impl Fn() + Sync),
+    ) -> io::Result<Outcome> {
+        let (job, pipe) = (launch.start.ticket.job, self.0.host.spawn(launch.clone()).await?);
+        started();
+        if let Some(mut pipe) = pipe.map(Sender::from_owned_fd).transpose()? {
             loop {
                 tokio::select! {
                     broken = pipe.ready(Interest::ERROR) => break broken.map(drop)?,
-                    Ok(()) = orders.changed() => {
-                        let order = *orders.borrow();
-                        self.0.host.signal(launch.ticket.job, order).await.inspect_err(|_| orders.mark_changed())?;
-                    }
+                    Ok(()) = orders.changed() => {}
+                }
+                // The first line break ends whatever a killed portal left half written.
+                let line = format!("\n{}\n", serde_json::to_string(&*orders.borrow_and_update())?);
+                if pipe.write_all(line.as_bytes()).await.is_err() {
+                    pipe.ready(Interest::ERROR).await?;
                 }
             }
         }
-        self.0.spool.outcome(launch)
+        let outcome = self.0.spool.outcome(job)?;
+        if outcome.state == JobState::NodeFail
+            && let Err(error) = self.0.host.clear(job).await
+        {
+            tracing::warn!(%job, "cannot remove the job's scratch folder: {error}");
+        }
+        Ok(outcome)
     }
 }

@@ -1,49 +1,69 @@
 //! What links the portal to a running job across a restart: two files a job, in a folder that no job can see.
 //!
-//! `ID.record` holds the supervisor's orders on its first line and, once the job has ended, the outcome on its second.
-//! It is made once, so no job runs twice. `ID.control` is a pipe on which the supervisor reads orders,
-//! and a pipe without a reader means that the supervisor is gone. No process id is kept, so none can be mistaken.
+//! `ID.record` is made once for each attempt, so none runs twice. Its first line is the outcome if the supervisor were
+//! to vanish now, and at the end the true one. Its second is the launch. `ID.control` is a pipe on which the supervisor
+//! reads orders, and a pipe without a reader means that it is gone. No process id is kept, so none can be mistaken.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, fchmod, fstat, mkfifoat, openat, statat, unlinkat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::Device;
-use crate::host::Identity;
-use crate::scheduler::{JobState, Outcome, Placement, Ticket};
+use super::queue::Start;
+use crate::network::Access;
+use crate::scheduler::{JobState, Outcome};
+use crate::site::Bounds;
 use crate::units::{JobId, Minutes};
+
+/// The first line is one sector long, so that rewriting it needs no free space and is never done in part.
+const OUTCOME_BYTES: usize = 512;
 
 /// What the server asks to have started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Launch {
-    pub ticket: Ticket,
-    pub placement: Placement,
+    pub start: Start,
     pub devices: Vec<Device>,
-    pub read_only: Vec<PathBuf>,
-    /// Unix seconds.
-    pub at: i64,
+    /// As this machine numbers them.
+    pub cpus: Vec<usize>,
+    pub bounds: Bounds,
+    pub access: Access,
 }
 
-/// A launch, with what the host adds to it.
-#[derive(Debug, Serialize, Deserialize)]
+/// All that a supervisor has been told since the launch, as a line of JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Orders {
-    pub launch: Launch,
-    pub identity: Identity,
-    pub data_dir: PathBuf,
+    pub cancel: bool,
+    pub limit: Option<Minutes>,
+    pub access: Option<Access>,
 }
 
-/// What a supervisor is told while its job runs, as a line of JSON.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Order {
-    None,
-    Cancel,
-    Limit(Minutes),
+pub(super) fn lost() -> Outcome {
+    let reason = "The machine restarted, or the job's supervisor was killed, while the job ran.";
+    Outcome::new(JobState::NodeFail, Some(reason.into()))
+}
+
+fn first_line(outcome: &Outcome) -> io::Result<Vec<u8>> {
+    let mut outcome = outcome.clone();
+    loop {
+        let mut line = serde_json::to_vec(&outcome)?;
+        if line.len() < OUTCOME_BYTES {
+            line.resize(OUTCOME_BYTES - 1, b' ');
+            line.push(b'\n');
+            return Ok(line);
+        }
+        outcome.reason = outcome.reason.map(|reason| reason[..reason.floor_char_boundary(reason.len() * 3 / 4)].into());
+    }
+}
+
+pub(super) fn write_outcome(record: &File, outcome: &Outcome) -> io::Result<()> {
+    record.write_all_at(&first_line(outcome)?, 0)
 }
 
 /// The server owns this folder, and root works in it, so links are never followed.
@@ -55,6 +75,12 @@ impl Spool {
         Ok(Self(openat(CWD, data_dir.join("spool"), flags, Mode::empty())?))
     }
 
+    /// Waits until nothing that an earlier portal asked for can add a record, and keeps later ones waiting likewise.
+    pub fn lock(self) -> io::Result<File> {
+        let folder = File::from(self.0);
+        folder.lock().map(|()| folder)
+    }
+
     fn file(&self, job: JobId, kind: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
         openat(&self.0, format!("{job}.{kind}"), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)
     }
@@ -64,14 +90,17 @@ impl Spool {
     }
 
     /// Returns the supervisor's ends of the pipe and the record.
-    pub fn create(&self, orders: &Orders) -> io::Result<(OwnedFd, File)> {
-        let job = orders.launch.ticket.job;
-        let record = self.file(job, "record", OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL)?;
-        fchmod(&record, Mode::from_raw_mode(0o644))?;
-        let mut record = File::from(record);
-        append(&mut record, orders)?;
-        mkfifoat(&self.0, format!("{job}.control"), Mode::RUSR | Mode::WUSR)?;
-        Ok((only_pipe(self.file(job, "control", OFlags::RDWR)?)?, record))
+    pub fn create(&self, launch: &Launch) -> io::Result<(File, File)> {
+        let job = launch.start.ticket.job;
+        let mut record = File::from(self.file(job, "record", OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
+        let mut fill = || {
+            fchmod(&record, Mode::from_raw_mode(0o644))?;
+            record.write_all(&[first_line(&lost())?, serde_json::to_vec(launch)?].concat())?;
+            mkfifoat(&self.0, format!("{job}.control"), Mode::RUSR | Mode::WUSR)?;
+            only_pipe(self.file(job, "control", OFlags::RDWR)?)
+        };
+        let control = fill().inspect_err(|_| drop(self.remove(job)))?;
+        Ok((control.into(), record))
     }
 
     /// The writing end of the pipe, if the supervisor is still there.
@@ -82,47 +111,28 @@ impl Spool {
         }
     }
 
-    pub fn signal(&self, job: JobId, order: Order) -> io::Result<()> {
-        let line = serde_json::to_string(&order)? + "\n";
-        match self.watch(job)?.map(|pipe| rustix::io::write(pipe, line.as_bytes())) {
-            None | Some(Ok(_) | Err(Errno::PIPE | Errno::AGAIN)) => Ok(()),
-            Some(Err(error)) => Err(error.into()),
-        }
-    }
-
     /// The jobs that an earlier run of the portal started and has not recorded as ended.
     pub fn launches(&self) -> io::Result<Vec<Launch>> {
         let mut launches = Vec::new();
         for entry in Dir::read_from(&self.0)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             let Some(job) = name.strip_suffix(".record").and_then(|id| id.parse().ok()).map(JobId) else { continue };
-            match serde_json::from_slice::<Orders>(&self.lines(job)?.0) {
-                Ok(orders) => launches.push(orders.launch),
-                // A supervisor syncs its orders before it starts anything, so this job never ran.
+            let mut bytes = Vec::new();
+            File::from(self.file(job, "record", OFlags::RDONLY)?).read_to_end(&mut bytes)?;
+            match serde_json::from_slice(bytes.get(OUTCOME_BYTES..).unwrap_or_default()) {
+                Ok(launch) => launches.push(launch),
+                // A supervisor syncs its record before it starts anything, so this job never ran.
                 Err(_) => self.remove(job)?,
             }
         }
         Ok(launches)
     }
 
-    /// How a job ended. Ask only when its supervisor is gone.
-    pub fn outcome(&self, launch: &Launch) -> io::Result<Outcome> {
-        let (_, outcome, last_alive) = self.lines(launch.ticket.job)?;
-        Ok(serde_json::from_slice(&outcome).unwrap_or_else(|_| Outcome {
-            state: JobState::NodeFail,
-            elapsed_seconds: (last_alive - launch.at).max(0),
-            exit_code: None,
-            reason: Some("The machine restarted, or the job's supervisor was killed, while the job ran.".into()),
-        }))
-    }
-
-    /// The record's two lines, and when it was last touched.
-    fn lines(&self, job: JobId) -> io::Result<(Vec<u8>, Vec<u8>, i64)> {
-        let mut record = File::from(self.file(job, "record", OFlags::RDONLY)?);
-        let mut first = Vec::new();
-        record.read_to_end(&mut first)?;
-        let second = first.split_off(first.iter().position(|byte| *byte == b'\n').unwrap_or(first.len()));
-        Ok((first, second, record.metadata()?.mtime()))
+    /// How a job ended, if its supervisor is gone.
+    pub fn outcome(&self, job: JobId) -> io::Result<Outcome> {
+        let mut line = [0; OUTCOME_BYTES];
+        File::from(self.file(job, "record", OFlags::RDONLY)?).read_exact(&mut line)?;
+        Ok(serde_json::from_slice(&line).unwrap_or_else(|_| lost()))
     }
 
     pub fn remove(&self, job: JobId) -> io::Result<()> {
@@ -134,12 +144,6 @@ impl Spool {
         }
         Ok(())
     }
-}
-
-pub(super) fn append(record: &mut File, line: &impl Serialize) -> io::Result<()> {
-    let mut bytes = serde_json::to_vec(line)?;
-    bytes.push(b'\n');
-    record.write_all(&bytes)
 }
 
 fn only_pipe(file: OwnedFd) -> io::Result<OwnedFd> {

@@ -5,7 +5,9 @@ use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -14,8 +16,10 @@ use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
 
+use super::Shelf;
+
 /// A portal account, as far as running its jobs goes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Owner {
     pub id: u32,
     pub name: String,
@@ -23,6 +27,14 @@ pub struct Owner {
     pub link: Option<String>,
     /// The id and name of each of its projects.
     pub projects: Vec<(u32, String)>,
+}
+
+impl Owner {
+    /// Where its jobs see its home.
+    pub fn home(&self) -> String {
+        let linked = self.link.as_deref().and_then(|name| User::from_name(name).ok()?);
+        linked.map_or_else(|| format!("/home/{}", self.name), |user| user.dir.display().to_string())
+    }
 }
 
 /// What the helper may do, from `helper.toml` in the data folder.
@@ -71,7 +83,7 @@ impl Policy {
     }
 
     pub fn server_id(&self) -> io::Result<u32> {
-        self.reserved_id(0)
+        self.reserved_id(0, None)
     }
 
     fn reserved(&self) -> RangeInclusive<u32> {
@@ -82,10 +94,12 @@ impl Policy {
         self.linked_uids[0]..=self.linked_uids[1]
     }
 
-    fn reserved_id(&self, offset: u64) -> io::Result<u32> {
+    /// The user database may be slow, so it is asked only until the id has its `folder`.
+    fn reserved_id(&self, offset: u64, folder: Option<&Path>) -> io::Result<u32> {
         let id = u32::try_from(u64::from(self.reserved_ids[0]) + offset).ok().filter(|id| self.reserved().contains(id));
         let id = id.ok_or_else(|| refusal(format!("reserved_ids in {} has no id left", Self::FILE)))?;
-        if User::from_uid(id.into())?.is_some() || Group::from_gid(id.into())?.is_some() {
+        let settled = folder.is_some_and(|folder| folder.metadata().is_ok_and(|status| status.gid() == id));
+        if !settled && (User::from_uid(id.into())?.is_some() || Group::from_gid(id.into())?.is_some()) {
             return Err(refusal(format!("the id {id} is in use; choose other reserved_ids in {}", Self::FILE)));
         }
         Ok(id)
@@ -114,14 +128,15 @@ pub(super) fn refusal(message: String) -> io::Error {
 }
 
 /// An owner, resolved.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Identity {
+    pub owner: u32,
     pub name: String,
     pub uid: u32,
     pub gid: u32,
     /// Further groups to take, if ids are switched at all.
-    pub groups: Option<Vec<u32>>,
-    linked: bool,
+    groups: Option<Vec<u32>>,
+    pub(super) linked: bool,
     home: PathBuf,
     /// Each project's name and shared folder.
     pub projects: Vec<(String, PathBuf)>,
@@ -129,18 +144,19 @@ pub(crate) struct Identity {
 
 impl Identity {
     /// Makes the owner's managed home and project folders if they are missing. Without a policy, ids are not switched.
-    pub(super) fn resolve(owner: &Owner, data_dir: &Path, policy: Option<&Policy>) -> io::Result<Self> {
+    pub(super) fn resolve(owner: &Owner, shelf: &Shelf, policy: Option<&Policy>) -> io::Result<Self> {
         let plain = |name: &String| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', ':', '\n']);
         if !owner.projects.iter().map(|(_, name)| name).chain([&owner.name]).all(plain) {
             return Err(refusal("a user or project name is not a plain folder name".into()));
         }
         let mut identity = Self {
+            owner: owner.id,
             name: owner.name.clone(),
             uid: geteuid().as_raw(),
             gid: getegid().as_raw(),
             groups: None,
             linked: owner.link.is_some(),
-            home: data_dir.join(format!("homes/{}", owner.id)),
+            home: shelf.home(owner.id),
             projects: Vec::new(),
         };
         match (&owner.link, policy) {
@@ -153,15 +169,15 @@ impl Identity {
                 (identity.name, identity.home) = (user.name, user.dir);
             }
             (None, Some(policy)) => {
-                let id = policy.reserved_id(2 * u64::from(owner.id) + 1)?;
+                let id = policy.reserved_id(2 * u64::from(owner.id) + 1, Some(&identity.home))?;
                 (identity.uid, identity.gid, identity.groups) = (id, id, Some(Vec::new()));
                 provide(&identity.home, Some(id), Some(id), 0o700)?;
             }
             (None, None) => provide(&identity.home, None, None, 0o700)?,
         }
         for (id, name) in &owner.projects {
-            let gid = policy.map(|policy| policy.reserved_id(2 * u64::from(*id) + 2)).transpose()?;
-            let folder = data_dir.join(format!("projects/{id}"));
+            let folder = shelf.project(*id);
+            let gid = policy.map(|policy| policy.reserved_id(2 * u64::from(*id) + 2, Some(&folder))).transpose()?;
             provide(&folder, None, gid, 0o2770)?;
             identity.groups.iter_mut().for_each(|groups| groups.extend(gid));
             identity.projects.push((name.clone(), folder));
@@ -179,20 +195,53 @@ impl Identity {
         if self.linked { self.home.clone() } else { Path::new("/home").join(&self.name) }
     }
 
+    /// What the quota of a home is for.
+    pub fn counted_folders(&self, shelf: &Shelf) -> Vec<PathBuf> {
+        (!self.linked).then(|| self.home.clone()).into_iter().chain([shelf.images(self.owner)]).collect()
+    }
+
+    /// Makes a folder that is the owner's alone.
+    pub fn provide_folder(&self, folder: &Path) -> io::Result<()> {
+        let id = |id| self.groups.as_ref().map(|_| id);
+        provide(folder, id(self.uid), id(self.gid), 0o700)
+    }
+
+    fn groups(&self) -> Option<Vec<Gid>> {
+        self.groups.as_ref().map(|groups| groups.iter().map(|gid| Gid::from_raw(*gid)).collect())
+    }
+
     /// Runs `work` with a handle on the home, and with the owner's file permissions and no others.
-    pub fn in_home<T: Send>(&self, work: impl FnOnce(Dir) -> io::Result<T> + Send) -> io::Result<T> {
-        let open_home = || Dir::open_ambient_dir(&self.home, ambient_authority());
-        let Some(groups) = &self.groups else { return work(open_home()?) };
-        // A managed home lies where its owner cannot reach. A real one may be closed to root, as over NFS.
-        let managed_home = (!self.linked).then(open_home).transpose()?;
-        let as_owner = || {
-            // Linux keeps ids per thread. The real uid stays root's, so that the owner cannot signal this thread.
-            set_thread_groups(&groups.iter().map(|gid| Gid::from_raw(*gid)).collect::<Vec<_>>())?;
-            set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
-            set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
-            work(managed_home.map_or_else(open_home, Ok)?)
+    pub fn in_home<T>(&self, work: impl FnOnce(Dir) -> io::Result<T>) -> io::Result<T> {
+        self.as_owner(|| work(Dir::open_ambient_dir(&self.home, ambient_authority())?))
+    }
+
+    /// Runs `work` in this thread with the owner's rights and no others.
+    pub fn as_owner<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let Some(groups) = self.groups() else { return work() };
+        // The real uid stays root's, so that the owner cannot signal this process.
+        set_thread_groups(&groups)?;
+        set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
+        set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
+        let outcome = work();
+        set_thread_res_uid(None, Uid::ROOT, None)?;
+        set_thread_res_gid(None, Gid::ROOT, None)?;
+        set_thread_groups(&[])?;
+        outcome
+    }
+
+    /// Has the command run as the owner.
+    #[expect(unsafe_code)]
+    pub fn assume<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let (Some(groups), uid, gid) = (self.groups(), Uid::from_raw(self.uid), Gid::from_raw(self.gid)) else {
+            return command;
         };
-        std::thread::scope(|scope| scope.spawn(as_owner).join()).map_err(|_| io::Error::other("a thread panicked"))?
+        let switch = move || {
+            set_thread_groups(&groups)?;
+            set_thread_res_gid(gid, gid, gid)?;
+            Ok(set_thread_res_uid(uid, uid, uid)?)
+        };
+        // SAFETY: the closure makes plain system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(switch) }
     }
 }
 

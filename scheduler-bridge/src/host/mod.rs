@@ -1,14 +1,17 @@
-//! Everything that is done as a job's owner: starting the job, stopping it, and opening the owner's files.
+//! Everything that is done as a job's owner: starting the job, and opening the owner's files.
 //!
-//! The server only asks. Started as root, a helper process answers, and each owner has a uid of their own.
-//! Started by an ordinary user, the same code answers inside the server, under that user's uid.
+//! The server only asks, and a helper process answers. Started as root, that stays root, and each owner has a uid of
+//! their own. Started by an ordinary user, all is done under that user's uid.
 
+pub(crate) mod disk;
 mod files;
 mod helper;
 mod identity;
 mod mounts;
 mod provision;
+mod shelf;
 mod start;
+mod storage;
 mod verbs;
 
 use std::fs::File;
@@ -21,31 +24,46 @@ pub(crate) use files::{make_folder, open_regular};
 pub use helper::serve as serve_helper;
 pub(crate) use identity::Identity;
 pub use identity::{Owner, uid_of};
-pub(crate) use mounts::{enter_private_namespace, stage};
 pub use provision::Person;
+pub(crate) use shelf::Shelf;
 pub use start::{DataDir, StartError};
-use verbs::{Access, Answer, Verb, Verbs};
+pub use storage::{CachedImage, Storage};
+use verbs::{Access, Answer, Verb};
 
-use crate::embedded::{Launch, Order};
+use crate::embedded::{Launch, system_program};
 use crate::units::JobId;
 
 #[derive(Clone)]
 pub struct Host(Arc<Channel>);
 
-enum Channel {
-    InProcess(Verbs),
-    Helper { socket: OwnedFd, provisions: bool },
+struct Channel {
+    socket: OwnedFd,
+    as_root: bool,
+    provisions: bool,
 }
 
 impl Host {
     /// Whether owners have uids of their own, which linking an account needs.
-    pub fn has_helper(&self) -> bool {
-        matches!(*self.0, Channel::Helper { .. })
+    pub fn separates_owners(&self) -> bool {
+        self.0.as_root
+    }
+
+    /// What must be done before a job can have a network, if anything.
+    pub fn network_fix(&self) -> Option<String> {
+        let needed = [("slirp4netns", "slirp4netns"), ("nft", "nftables")].into_iter();
+        let missing: Vec<_> =
+            needed.filter(|(program, _)| system_program(program).is_none()).map(|needed| needed.1).collect();
+        let rights = if self.0.as_root { rustix::fs::Access::EXISTS } else { rustix::fs::Access::WRITE_OK };
+        match rustix::fs::access(mounts::TUNNEL, rights) {
+            _ if !missing.is_empty() => Some(format!("apt install {}", missing.join(" "))),
+            Err(_) => Some(format!("modprobe tun; chmod 666 {}", mounts::TUNNEL)),
+            Ok(()) => None,
+        }
     }
 
     /// Whether the site has a command that makes Unix accounts.
     pub fn provisions(&self) -> bool {
-        matches!(*self.0, Channel::Helper { provisions: true, .. })
+        self.0.provisions
     }
 
     /// Has the site's command make the Unix account, unless it exists.
@@ -74,7 +92,20 @@ impl Host {
     }
 
     pub async fn list(&self, owner: &Owner, path: &str) -> io::Result<Listing> {
-        Ok(self.open(owner, path, Access::List).await?.listing)
+        self.open(owner, path, Access::List).await?.value()
+    }
+
+    pub async fn storage(&self, owner: &Owner) -> io::Result<Storage> {
+        self.ask(Verb::Measure(owner.clone())).await?.value()
+    }
+
+    /// How many of `wanted` bytes the owner's home has room for.
+    pub async fn room(&self, owner: &Owner, quota: u64, wanted: u64) -> io::Result<u64> {
+        self.ask(Verb::Room { owner: owner.clone(), quota, wanted }).await?.value()
+    }
+
+    pub async fn delete_image(&self, owner: &Owner, name: &str) -> io::Result<()> {
+        self.ask(Verb::DeleteImage(owner.clone(), name.into())).await.map(drop)
     }
 
     /// Starts a job's supervisor, unless that job was started before.
@@ -83,8 +114,9 @@ impl Host {
         Ok(self.ask(Verb::Spawn(Box::new(launch))).await?.descriptor)
     }
 
-    pub(crate) async fn signal(&self, job: JobId, order: Order) -> io::Result<()> {
-        self.ask(Verb::Signal(job, order)).await.map(drop)
+    /// Removes what a job has left whose supervisor died.
+    pub(crate) async fn clear(&self, job: JobId) -> io::Result<()> {
+        self.ask(Verb::Clear(job)).await.map(drop)
     }
 
     async fn open(&self, owner: &Owner, path: &str, access: Access) -> io::Result<Answer> {
@@ -93,10 +125,6 @@ impl Host {
 
     async fn ask(&self, verb: Verb) -> io::Result<Answer> {
         let channel = self.0.clone();
-        tokio::task::spawn_blocking(move || match &*channel {
-            Channel::InProcess(verbs) => verbs.perform(verb),
-            Channel::Helper { socket, .. } => helper::ask(socket, &verb),
-        })
-        .await?
+        tokio::task::spawn_blocking(move || helper::ask(&channel.socket, &verb)).await?
     }
 }

@@ -1,4 +1,4 @@
-//! Lets a process that is about to give up root reach a few folders that lie in private places.
+//! Lets a process without root's rights reach a few folders that lie in private places.
 //! The mounts exist for that process and its children alone.
 
 use std::fs::DirBuilder;
@@ -9,30 +9,45 @@ use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use rustix::fs::Mode;
+use rustix::fs::{CWD, FileType, Mode, chmod, mknodat};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
 use rustix::process::umask;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 /// Exists on every system, and holds nothing that a sandbox is built from.
 const STAGE: &str = "/dev/shm";
+pub(super) const TUNNEL: &str = "/dev/net/tun";
 
 /// Call this while the process has one thread, and before opening any folder that is to be mounted.
 #[expect(unsafe_code)]
-pub(crate) fn enter_private_namespace() -> io::Result<()> {
+fn enter_private_namespace() -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table is unsafe, and that flag is not given.
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
-/// Mounts each folder where any user can reach it, and returns those places.
-pub(crate) fn stage(folders: &[Dir]) -> io::Result<Vec<PathBuf>> {
+/// Mounts each of the working folder's `folders` where any user can reach it, and returns the folder above them there.
+pub(super) fn stage(folders: &[&str]) -> io::Result<PathBuf> {
+    enter_private_namespace()?;
     cover(Path::new(STAGE))?;
-    let place = |(index, folder): (usize, &Dir)| {
-        let place = Path::new(STAGE).join(index.to_string());
-        attach(folder, &place).map(|()| place)
+    for name in folders {
+        attach(&Dir::open_ambient_dir(name, ambient_authority())?, &Path::new(STAGE).join(name))?;
+    }
+    if let Err(cause) = share_tunnel() {
+        tracing::warn!("jobs can have no network, because {TUNNEL} cannot be opened to them: {cause}");
+    }
+    Ok(STAGE.into())
+}
+
+/// slirp4netns runs as a job's owner. Where the machine's node is root's alone, as in a container, it gets a copy.
+/// No job sees either.
+fn share_tunnel() -> io::Result<()> {
+    let Some(node) = Path::new(TUNNEL).metadata().ok().filter(|node| node.mode() & 0o006 != 0o006) else {
+        return Ok(());
     };
-    folders.iter().enumerate().map(place).collect()
+    mount("gpuport", "/dev/net", "tmpfs", MountFlags::NOSUID, c"mode=755,size=4k")?;
+    mknodat(CWD, TUNNEL, FileType::CharacterDevice, Mode::empty(), node.rdev())?;
+    Ok(chmod(TUNNEL, Mode::from_raw_mode(0o666))?)
 }
 
 /// Keeps `folder` reachable at its own path, by hiding the rest of the topmost private folder above it.

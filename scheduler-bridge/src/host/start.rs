@@ -3,8 +3,9 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::Command;
 use std::sync::Arc;
 
 use nix::unistd::{setgid, setgroups, setuid};
@@ -13,8 +14,15 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit, umask};
 
 use super::identity::{Policy, provide};
-use super::verbs::{Verbs, this_program};
-use super::{Channel, Host, mounts};
+use super::{Channel, Host, Shelf, mounts};
+use crate::embedded::{Cgroups, Spool};
+
+/// What jobs find beside the program.
+const JOB_TOOLS: [(&str, &str); 3] = [
+    ("bashrc", include_str!("../../job-tools/bashrc")),
+    ("contain", include_str!("../../job-tools/contain")),
+    ("pull", include_str!("../../job-tools/pull")),
+];
 
 /// A data folder, locked against a second gpuport for as long as this value lives.
 pub struct DataDir {
@@ -84,7 +92,7 @@ impl DataDir {
         fs::read_to_string(path)
     }
 
-    /// Lays the folder out. As root, it also starts the helper and gives up root for good.
+    /// Lays the folder out and starts the helper. As root, it then gives up root for good.
     pub fn start(&self) -> Result<Host, StartError> {
         self.try_start().map_err(|cause| StartError::Io { path: self.path.clone(), cause })
     }
@@ -99,24 +107,38 @@ impl DataDir {
         provide(&self.path, server.map(|_| 0), server, if server.is_some() { 0o750 } else { 0o700 })?;
         provide(&Self::state_in(&self.path), server, server, 0o700)?;
         provide(&self.path.join("spool"), server, server, 0o700)?;
+        Shelf::lay_out(&self.path)?;
         self.copy_program()?;
-        let Some(server) = server else {
-            return Ok(Host(Arc::new(Channel::InProcess(Verbs::new(self.path.clone(), None)?))));
-        };
+        self.write_job_tools()?;
+        if let Err(cause) = Cgroups::set_up() {
+            tracing::warn!("the delegated cgroup cannot be used, so supervisors limit memory themselves: {cause}");
+        }
         let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let mut helper = this_program("helper").current_dir(&self.path).stdin(theirs).stdout(Stdio::null()).spawn()?;
-        self.give_up_root(server)?;
+        // This very program, even if its file has been replaced, with none of our environment.
+        // In a process group of its own, it is not ended by Ctrl-C in the server's terminal.
+        let mut helper = Command::new("/proc/self/exe")
+            .arg0("gpuport")
+            .arg("helper")
+            .env_clear()
+            .envs(std::env::var_os("HOME").map(|home| ("HOME", home)))
+            .process_group(0)
+            .current_dir(&self.path)
+            .stdin(theirs)
+            .stdout(Spool::open(&self.path)?.lock()?)
+            .spawn()?;
+        server.map_or(Ok(()), |server| self.give_up_root(server))?;
         std::thread::spawn(move || match helper.wait() {
             // We closed its socket, on our own way out.
             Ok(status) if status.success() => {}
             // Without root, no new helper can be started. All state is on disk, and jobs carry on.
             other => {
-                tracing::error!("the root helper ended ({other:?}); start gpuport again");
+                tracing::error!("the helper ended ({other:?}); start gpuport again");
                 std::process::exit(1)
             }
         });
-        Ok(Host(Arc::new(Channel::Helper {
+        Ok(Host(Arc::new(Channel {
             socket: ours,
+            as_root: server.is_some(),
             provisions: policy.is_some_and(|policy| !policy.provision.is_empty()),
         })))
     }
@@ -143,10 +165,23 @@ impl DataDir {
         })
     }
 
+    /// A running job may be reading one, so each is replaced whole, and only if it differs.
+    fn write_job_tools(&self) -> io::Result<()> {
+        let (folder, new) = (self.path.join("bin"), self.path.join("bin/.new"));
+        for (name, text) in JOB_TOOLS {
+            if fs::read(folder.join(name)).ok().as_deref() != Some(text.as_bytes()) {
+                fs::write(&new, text)?;
+                fs::set_permissions(&new, Permissions::from_mode(0o755))?;
+                fs::rename(&new, folder.join(name))?;
+            }
+        }
+        let missing = ["srun", "scontrol"].map(|name| folder.join(name)).into_iter().filter(|link| !link.is_symlink());
+        missing.into_iter().try_for_each(|link| std::os::unix::fs::symlink("gpuport", link))
+    }
+
     /// Jobs run built-in workloads from this copy, since the original may lie where they cannot reach.
     fn copy_program(&self) -> io::Result<()> {
         let folder = self.path.join("bin");
-        provide(&folder, None, None, 0o755)?;
         let mut original = File::open("/proc/self/exe")?;
         let stamp = |status: fs::Metadata| Ok::<_, io::Error>((status.len(), status.modified()?));
         let wanted = stamp(original.metadata()?)?;

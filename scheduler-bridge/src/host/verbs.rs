@@ -1,26 +1,29 @@
-//! The few things that the server can ask for. The helper runs this as root, so it trusts nothing in a request.
+//! The few things that the server can ask for. The helper may run this as root, so it trusts nothing in a request.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::path::Path;
 
 use cap_std::fs::OpenOptions;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::files::{self, Listing};
 use super::identity::{Identity, Owner, Policy};
 use super::provision::{self, Person};
-use crate::embedded::{Launch, Order, Orders, Spool};
+use super::{Shelf, files, storage};
+use crate::embedded::{Cgroups, Launch, Spool, Supervisor, clear};
 use crate::units::JobId;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Verb {
     Spawn(Box<Launch>),
+    Clear(JobId),
     Open { owner: Owner, path: String, access: Access },
-    Signal(JobId, Order),
+    Measure(Owner),
+    Room { owner: Owner, quota: u64, wanted: u64 },
+    DeleteImage(Owner, String),
     Provision(Person),
 }
 
@@ -36,7 +39,7 @@ pub(super) enum Access {
 #[derive(Default)]
 pub(super) struct Answer {
     pub descriptor: Option<OwnedFd>,
-    pub listing: Listing,
+    pub value: Value,
 }
 
 impl Answer {
@@ -44,30 +47,60 @@ impl Answer {
         Self { descriptor, ..Self::default() }
     }
 
+    fn of(value: impl Serialize) -> io::Result<Self> {
+        Ok(Self { descriptor: None, value: serde_json::to_value(value)? })
+    }
+
     pub fn file(self) -> io::Result<File> {
         self.descriptor.map(File::from).ok_or_else(|| io::Error::other("the helper passed no file"))
+    }
+
+    pub fn value<T: DeserializeOwned>(self) -> io::Result<T> {
+        Ok(serde_json::from_value(self.value)?)
     }
 }
 
 pub(super) struct Verbs {
-    data_dir: PathBuf,
     spool: Spool,
-    /// Given exactly when this runs as root.
-    policy: Option<Policy>,
+    pub shelf: Shelf,
+    pub cgroups: Option<Cgroups>,
+    /// Given exactly when this runs as root, with the mount namespace that it was started in.
+    root: Option<(Policy, File)>,
 }
 
 impl Verbs {
-    pub fn new(data_dir: PathBuf, policy: Option<Policy>) -> io::Result<Self> {
-        Ok(Self { spool: Spool::open(&data_dir)?, data_dir, policy })
+    /// The working folder is the data folder.
+    pub fn new() -> io::Result<Self> {
+        let (here, as_root) = (Path::new("."), rustix::process::geteuid().is_root());
+        let root =
+            as_root.then(|| io::Result::Ok((Policy::load(here)?, File::open("/proc/self/ns/mnt")?))).transpose()?;
+        Ok(Self { spool: Spool::open(here)?, shelf: Shelf::open(as_root)?, cgroups: Cgroups::find(), root })
     }
 
-    pub fn perform(&self, verb: Verb) -> io::Result<Answer> {
+    /// After a spawn, this process is to become the `supervisor`.
+    pub fn perform(&self, verb: Verb, supervisor: &mut Option<Supervisor>) -> io::Result<Answer> {
+        let shelf = &self.shelf;
         match verb {
-            Verb::Spawn(launch) => self.spawn(*launch).map(Answer::with),
-            Verb::Signal(job, order) => self.spool.signal(job, order).map(|()| Answer::default()),
+            Verb::Spawn(launch) => {
+                let job = launch.start.ticket.job;
+                if !self.spool.has(job) {
+                    let identity = self.identify(&launch.start.ticket.owner)?;
+                    *supervisor = Some(Supervisor::prepare(*launch, identity, shelf, &self.spool)?);
+                }
+                self.spool.watch(job).map(Answer::with)
+            }
+            Verb::Clear(job) if self.spool.watch(job)?.is_some() => Err(io::Error::other("the job is running")),
+            Verb::Clear(job) => Answer::of(clear(shelf, self.cgroups.as_ref(), job)?),
+            Verb::Measure(owner) => Answer::of(storage::measure(&self.identify(&owner)?, shelf)),
+            Verb::Room { owner, quota, wanted } => {
+                Answer::of(storage::room(&self.identify(&owner)?, shelf, quota, wanted))
+            }
+            Verb::DeleteImage(owner, name) => Answer::of(storage::delete_image(&self.identify(&owner)?, shelf, &name)?),
             Verb::Provision(person) => {
-                let command = self.policy.as_ref().map_or(&[][..], |policy| &policy.provision);
-                provision::run(command, &person).map(|()| Answer::default())
+                let (policy, mounts) = self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
+                // What the command mounts must exist for the whole machine.
+                rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(mounts), None)?;
+                Answer::of(provision::run(&policy.provision, &person)?)
             }
             Verb::Open { owner, path, access } => self.identify(&owner)?.in_home(|home| match access {
                 Access::Home => Ok(Answer::default()),
@@ -75,35 +108,13 @@ impl Verbs {
                     Ok(Answer::with(Some(files::open_regular(&home, &path, OpenOptions::new().read(true))?)))
                 }
                 Access::Create => Ok(Answer::with(Some(files::create(&home, &path)?))),
-                Access::Remove => files::remove(&home, &path).map(|()| Answer::default()),
-                Access::List => Ok(Answer { descriptor: None, listing: files::list(&home, &path)? }),
+                Access::Remove => Answer::of(files::remove(&home, &path)?),
+                Access::List => Answer::of(files::list(&home, &path)?),
             }),
         }
     }
 
     fn identify(&self, owner: &Owner) -> io::Result<Identity> {
-        Identity::resolve(owner, &self.data_dir, self.policy.as_ref())
+        Identity::resolve(owner, &self.shelf, self.root.as_ref().map(|(policy, _)| policy))
     }
-
-    fn spawn(&self, launch: Launch) -> io::Result<Option<OwnedFd>> {
-        let job = launch.ticket.job;
-        if !self.spool.has(job) {
-            let identity = self.identify(&launch.ticket.owner)?;
-            let (control, record) = self.spool.create(&Orders { launch, identity, data_dir: self.data_dir.clone() })?;
-            let mut supervisor = this_program("supervise");
-            supervisor.current_dir(&self.data_dir).stdin(control).stdout(record).stderr(Stdio::null());
-            let mut supervisor = supervisor.spawn()?;
-            std::thread::Builder::new().stack_size(64 << 10).spawn(move || supervisor.wait())?;
-        }
-        self.spool.watch(job)
-    }
-}
-
-/// This very program, even if its file has since been replaced, with none of our environment.
-/// In a process group of its own, it is not ended by Ctrl-C in the server's terminal.
-pub(super) fn this_program(subcommand: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("gpuport").arg(subcommand).env_clear().process_group(0);
-    command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
-    command
 }

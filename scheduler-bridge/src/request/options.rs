@@ -1,6 +1,7 @@
 //! The options of sbatch 22.05, and those that its pyxis plugin adds.
 
-use crate::problem::{by_likeness, listed};
+use super::Setting;
+use crate::problem::{brief, by_likeness, listed};
 
 const WITH_VALUE: &str = "account acctg-freq array batch bb bbf begin chdir cluster cluster-constraint clusters \
     comment constraint container container-entrypoint-log container-env container-image container-mounts \
@@ -69,6 +70,40 @@ pub fn long(name: &str) -> Result<(&'static str, Takes), String> {
         (None, []) => Err("sbatch has no such option".into()),
         (None, several) => {
             Err(format!("it could mean {}", listed(several.iter().map(|name| format!("--{name}")), "or")))
+        }
+    }
+}
+
+/// Reads the option with which a command line starts, or a run of short ones. Returns how many words that took.
+pub fn read(words: &[String]) -> Result<(Vec<Setting>, usize), String> {
+    let word = words.first().map_or("", String::as_str);
+    let refuse = |why: &str| format!("“{}”: {why}", brief(word));
+    let (mut settings, mut rest) = (Vec::new(), word.get(1..).unwrap_or_default());
+    loop {
+        let ((option, takes), joined) = match rest.strip_prefix('-') {
+            Some(text) => {
+                let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+                rest = "";
+                let meant = || guess(name).map(|(option, _)| format!(". Did you mean --{option}?")).unwrap_or_default();
+                (long(name).map_err(|why| refuse(&(why + &meant())))?, value)
+            }
+            None => {
+                let option = rest.chars().next().and_then(short).ok_or_else(|| refuse("there is no such option"))?;
+                rest = &rest[1..];
+                (
+                    option,
+                    (option.1 != Takes::Nothing).then(|| std::mem::take(&mut rest)).filter(|value| !value.is_empty()),
+                )
+            }
+        };
+        let (value, used) = match (takes, joined) {
+            (Takes::Value, None) => (Some(words.get(1).ok_or_else(|| refuse("it needs a value"))?.as_str()), 2),
+            (Takes::Nothing, Some(_)) => return Err(refuse("it takes no value")),
+            _ => (joined, 1),
+        };
+        settings.push(Setting { option, value: value.map(String::from) });
+        if rest.is_empty() {
+            return Ok((settings, used));
         }
     }
 }

@@ -49,7 +49,6 @@ impl JobRequest {
                 .iter()
                 .position(|option| *option == gpus.option)
         });
-        let requeue = self.settings.iter().rfind(|setting| ["requeue", "no-requeue"].contains(&setting.option));
         let shared =
             self.text("exclusive").map(str::to_lowercase).filter(|with| ["user", "mcs"].contains(&with.as_str()));
         let begin = self.begin.map(|moment| match moment {
@@ -74,7 +73,7 @@ impl JobRequest {
                 "nice",
                 self.has("nice").then(|| json!(self.text("nice").map_or(100, |_| self.count("nice").unwrap_or(0)))),
             ),
-            ("requeue", requeue.map(|setting| json!(setting.option == "requeue"))),
+            ("requeue", self.requeue().map(Value::from)),
             ("open_mode", self.text("open-mode").map(|_| json!(if self.appends() { "append" } else { "truncate" }))),
             ("container_remap_root", self.has("container-remap-root").then_some(json!(true))),
             ("container_writable", self.has("container-writable").then_some(json!(true))),
@@ -83,6 +82,11 @@ impl JobRequest {
         let counts = COUNTS.iter().map(|(option, key)| (*key, self.count(option).map(Value::from)));
         let all = texts.chain(counts).chain(read).filter_map(|(key, value)| Some((key, value?))).chain(begin);
         all.map(|(key, value)| (key.into(), value)).collect()
+    }
+
+    pub fn requeue(&self) -> Option<bool> {
+        let last = self.settings.iter().rfind(|setting| ["requeue", "no-requeue"].contains(&setting.option))?;
+        Some(last.option == "requeue")
     }
 
     pub fn appends(&self) -> bool {

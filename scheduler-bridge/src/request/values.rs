@@ -167,11 +167,18 @@ const SIGNALS: [(&str, u16); 16] = [
     ("XCPU", 24),
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct Signal {
     pub name: String,
     pub seconds_before_end: u16,
     pub batch_shell_only: bool,
+}
+
+impl Signal {
+    pub fn number(&self) -> i32 {
+        let known = SIGNALS.iter().find(|known| known.0 == self.name);
+        known.map_or_else(|| self.name.parse().unwrap_or(0), |known| known.1.into())
+    }
 }
 
 impl FromStr for Signal {

@@ -1,76 +1,102 @@
 //! What the embedded executor cannot honour. Where the job would then do something else than it says, it is refused.
 //! Where only a wish goes unmet, that is a warning.
 
-use super::{Examination, Finding};
-use crate::problem::Fix;
+use super::{Court, Examination, Finding, gpu_option};
+use crate::container::{Container, Image};
+use crate::output::Output;
+use crate::problem::{Fix, listed};
 use crate::request::{JobRequest, When};
+use crate::site::Executor;
 
 /// Honoured, or of no consequence.
-const HONOURED: &str = "account array begin comment constraint cpus-per-gpu cpus-per-task dependency error exclude \
-    exclusive gpus gpus-per-node gpus-per-socket gpus-per-task gres ignore-pbs job-name mail-type mem mem-per-cpu mem-per-gpu \
-    mincpus no-requeue nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output parsable partition qos \
-    quiet time time-min verbose";
+const HONOURED: &str = "account array begin chdir comment constraint cpus-per-gpu cpus-per-task dependency error \
+    exclude exclusive export gpus gpus-per-node gpus-per-socket gpus-per-task gres hold ignore-pbs job-name mail-type \
+    mem mem-per-cpu mem-per-gpu mincpus no-requeue nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode \
+    output parsable partition qos quiet requeue signal time time-min verbose";
 
 const ESSENTIAL: &str =
-    "bb bbf chdir cluster clusters deadline export-file hold input licenses nodefile reservation test-only wrap";
+    "bb bbf cluster clusters container deadline export-file input licenses nodefile reservation test-only wrap";
 
 fn is_among(list: &str, option: &str) -> bool {
     list.split(' ').any(|name| name == option)
 }
 
-pub fn check(request: &JobRequest, exam: &mut Examination) {
-    let cannot =
-        |option, what: &str| Finding::new(option, option, format!("The embedded executor cannot honour {what}."));
+fn cannot(option: &'static str, what: &str) -> Finding {
+    Finding::new(option, option, format!("The embedded executor cannot honour {what}."))
+}
+
+fn container(executor: &Executor, request: &JobRequest) -> Option<Finding> {
+    let options =
+        || request.settings().iter().map(|setting| setting.option).filter(|option| option.contains("container-"));
+    let finding = match Container::of(request)? {
+        _ if executor.container_runtime.is_none() => {
+            let first = options().next()?;
+            cannot(first, &format!("--{first}: this machine has no container runtime"))
+        }
+        Err((option, why)) => Finding::new(option, option, why),
+        Ok(Container { image: Some(Image::Remote { registry, .. }), .. })
+            if !executor.registries.iter().any(|listed| listed.eq_ignore_ascii_case(&registry)) =>
+        {
+            let allowed = match executor.registries.as_slice() {
+                [] => "This site lists no registry; use a .sqsh or .sif file".into(),
+                all => format!("This site lists {}", listed(all, "and")),
+            };
+            Finding::new("registry", "container-image", format!("Images cannot be pulled from {registry}. {allowed}."))
+        }
+        Ok(_) => return None,
+    };
+    Some(finding.or_try(options().map(Fix::remove).reduce(Fix::and)))
+}
+
+fn output(court: &Court, request: &JobRequest, exam: &mut Examination) {
+    let Some((user, home)) = &court.standing.home else { return };
+    for (option, writable) in ["output", "error"].into_iter().zip(Output::of(request, home).are_writable(user)) {
+        if let Some(path) = request.text(option).filter(|path| !writable || path.ends_with('/')) {
+            let name = path.rsplit('/').next().filter(|name| !["", ".."].contains(name));
+            let finding = cannot(option, &format!("this --{option}: it must name a file in your home, {home}"));
+            exam.findings.push(finding.or_try(name.map(|name| Fix::set(option, name))).or_remove());
+        }
+    }
+}
+
+pub fn check(court: &Court, request: &JobRequest, exam: &mut Examination) {
+    let options = request.settings().iter().map(|setting| setting.option);
     let mut options: Vec<_> =
-        request.settings().iter().map(|setting| setting.option).filter(|option| !is_among(HONOURED, option)).collect();
+        options.filter(|option| !is_among(HONOURED, option) && !option.contains("container-")).collect();
     options.sort_unstable();
     options.dedup();
-    let (containers, options): (Vec<_>, Vec<_>) = options.into_iter().partition(|option| option.contains("container"));
-    if let Some(fix) = containers.iter().map(|option| Fix::remove(option)).reduce(Fix::and) {
-        exam.findings.push(cannot(containers[0], &format!("--{}: it runs no containers", containers[0])).or_try([fix]));
-    }
     for option in options {
-        if option == "mail-user" {
+        if is_among(ESSENTIAL, option) {
+            exam.findings.push(cannot(option, &format!("--{option}")).or_remove());
+        } else if option == "mail-user" {
             let cause = "Job mail goes to your account's confirmed address, whatever --mail-user says.";
             exam.warnings.push(Finding::new(option, option, cause).or_remove());
-            continue;
+        } else {
+            exam.warnings.push(cannot(option, &format!("--{option}, and will run the job without it")).or_remove());
         }
-        // Jobs start with a clean environment, which is all that --export can do unless it gives values.
-        let essential = is_among(ESSENTIAL, option)
-            || (option == "export" && request.text(option).is_some_and(|names| names.contains('=')));
-        let what = format!(
-            "--{option}{}",
-            if essential && option == "export" {
-                " with values"
-            } else if essential {
-                ""
-            } else {
-                ", and will run the job without it"
-            }
-        );
-        if essential { &mut exam.findings } else { &mut exam.warnings }.push(cannot(option, &what).or_remove());
     }
-    if exam.needs.nodes > 1 {
-        let option = if request.has("nodes") { "nodes" } else { "" };
-        let finding = Finding::new(
-            "one node",
-            option,
-            format!("The embedded executor runs a job on one node, and this one needs {}.", exam.needs.nodes),
-        );
+    exam.findings.extend(container(&court.site.executor, request));
+    output(court, request, exam);
+    let needs = &exam.needs;
+    if needs.nodes > 1 {
+        let cause = format!("The embedded executor runs a job on one node, and this one needs {}.", needs.nodes);
+        let finding = Finding::new("one node", if request.has("nodes") { "nodes" } else { "" }, cause);
         exam.findings.push(finding.or_try([Fix::set("nodes", 1), Fix::remove("nodelist")]));
     }
-    let outside = |path: &str| path.starts_with('/') || path.split('/').any(|part| part == "..") || path.ends_with('/');
-    for option in ["output", "error"].into_iter().filter(|option| request.text(option).is_some_and(outside)) {
-        let name = request
-            .text(option)
-            .and_then(|path| path.rsplit('/').next())
-            .filter(|name| !["", "..", "null"].contains(name));
-        let finding = cannot(option, &format!("this --{option}: the file must lie in the job's own folder"));
-        exam.findings.push(finding.or_try(name.map(|name| Fix::set(option, name))).or_remove());
+    let watts = needs.gpu_types.keys().filter_map(|name| court.site.gpus.get(name)?.watts).min();
+    if let Some((watts, most)) = watts.map(|watts| i64::from(watts) * needs.gpus).zip(court.site.executor.max_gpu_watts)
+        && watts > most.into()
+    {
+        let cause =
+            format!("This machine's GPUs may draw {most} W together, and those of this job could draw {watts}.");
+        exam.findings.push(Finding::new("power", gpu_option(request), cause).or_lower([gpu_option(request)]));
     }
-    let mut conditions = request.dependency.iter().flat_map(|dependency| &dependency.conditions);
-    if conditions.any(|each| each.delay_minutes > 0 || matches!(each.when, When::TaskSucceeded | When::StagedOut)) {
-        let what = "this --dependency: it knows singleton, after, afterany, afterok and afternotok, with no delay";
-        exam.findings.push(Finding { rule: "kind of dependency", ..cannot("dependency", what) }.or_remove());
+    if request.signal.as_ref().is_some_and(|signal| signal.number() > libc::SIGSYS) {
+        exam.findings.push(cannot("signal", "a real-time signal").or_remove());
+    }
+    if request.dependency.iter().flat_map(|dependency| &dependency.conditions).any(|each| each.when == When::StagedOut)
+    {
+        exam.findings
+            .push(Finding { rule: "kind of dependency", ..cannot("dependency", "afterburstbuffer") }.or_remove());
     }
 }

@@ -126,7 +126,7 @@ impl Court<'_> {
         // The cost of a job that fits on no hardware is no guide to anything.
         funds.filter(|_| known).into_iter().for_each(|funds| funding::check(self, request, funds, &mut exam));
         if self.embedded {
-            executor::check(request, &mut exam);
+            executor::check(self, request, &mut exam);
         }
         exam
     }

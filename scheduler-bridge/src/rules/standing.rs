@@ -15,6 +15,8 @@ pub struct Standing {
     pub projects: Option<Vec<(String, Option<Funds>)>>,
     /// The raised limits in force, each with the project that it is for, unless it is the user's own.
     pub raises: Vec<(Option<String>, Raise)>,
+    /// Their user name, and their home as jobs see it.
+    pub home: Option<(String, String)>,
     /// The script's dependency as written, and why it can never be met, if it cannot.
     pub hopeless_dependency: Option<(String, String)>,
 }

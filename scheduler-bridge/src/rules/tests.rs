@@ -36,7 +36,7 @@ fn a_refusal_gives_the_limit_the_value_and_the_ways_out() {
 fn all_problems_are_reported_at_once() {
     let site = Site::load("lille").unwrap();
     let verdict = court(&site, &member(&[("lab", 9)]), true)
-        .judge(&script(&site, "--gres=gpu:L40S:3 -c 99 --mem=1.5T -A other --hold"));
+        .judge(&script(&site, "--gres=gpu:L40S:3 -c 99 --mem=1.5T -A other --licenses=a"));
     let fields: Vec<_> = verdict.problems.iter().map(|problem| problem.field.as_str()).collect();
     assert_eq!(fields, ["script", "project", "gpus", "cpus", "memory", "gpus", "cpus", "memory", "script"]);
     assert!(
@@ -78,13 +78,17 @@ fn job_caps_count_what_is_queued_and_a_qos_can_be_restricted() {
 
 #[test]
 fn the_embedded_executor_says_what_it_cannot_honour() {
-    let (site, standing) = (Site::load("proxima").unwrap(), Standing::default());
+    let (site, standing) = (
+        Site::load("proxima").unwrap(),
+        Standing { home: Some(("u".into(), "/home/u".into())), ..Standing::default() },
+    );
     let cases = [
         ("--hint=nomultithread", 0, 1),
         ("--container-image=a --container-writable", 1, 0),
         ("-N 2", 1, 0),
         ("-G 6 -w proxima2", 1, 0),
         ("-o /data/x", 1, 0),
+        ("-o /home/u/logs/%j --hold --requeue --signal=B:USR1@60 --chdir=work --export=A=1", 0, 0),
     ];
     for (options, problems, warnings) in cases {
         let verdict = |embedded| court(&site, &standing, embedded).judge(&script(&site, options));

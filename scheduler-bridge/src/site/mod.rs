@@ -1,6 +1,7 @@
 //! A site's hardware, rules, prices and presets, from one TOML file. `docs/site.md` describes every key.
 
 mod check;
+mod executor;
 pub mod hostlist;
 mod preset;
 
@@ -11,6 +12,8 @@ use std::str::FromStr;
 
 pub use check::SiteError;
 use chrono_tz::Tz;
+pub(crate) use executor::Bounds;
+pub use executor::Executor;
 pub use preset::{Field, Kind, Preset, Rendered};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -53,6 +56,7 @@ pub struct Site {
     /// Software and data-set folders that every job may read.
     pub read_only: Vec<PathBuf>,
     pub limits: Limits,
+    pub executor: Executor,
     pub gpus: BTreeMap<String, GpuType>,
     /// This machine as it is found, if not given.
     pub nodes: Vec<NodeGroup>,
@@ -78,6 +82,7 @@ pub struct Limits {
     pub memory_per_cpu: MebiBytes,
     /// Waiting or running. Each task of an array counts.
     pub jobs_per_user: u32,
+    pub running_jobs_per_user: Option<u32>,
     pub max_array_index: u32,
 }
 
@@ -90,6 +95,7 @@ impl Default for Limits {
             test_below: Minutes(0),
             memory_per_cpu: MebiBytes(1024),
             jobs_per_user: 10_000,
+            running_jobs_per_user: None,
             max_array_index: 1000,
         }
     }
@@ -112,6 +118,8 @@ pub enum Precision {
 pub struct GpuType {
     pub price: Price,
     pub memory_gb: Option<u32>,
+    /// A card's power limit.
+    pub watts: Option<u32>,
     pub bandwidth_gbs: Option<u32>,
     pub compute_capability: Option<String>,
     /// Peak rates. One that is left out is unknown, or does not exist.
@@ -194,6 +202,9 @@ pub struct Qos {
     pub default: bool,
     /// The projects that may use it. All, if not given.
     pub projects: Option<Vec<String>>,
+    /// Its jobs are ordered as if they had waited this much longer.
+    #[serde(deserialize_with = "time")]
+    pub head_start: Minutes,
     /// GPUs × time limit, for one job.
     pub max_gpu_hours: Option<u32>,
     #[serde(deserialize_with = "time")]

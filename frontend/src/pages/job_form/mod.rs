@@ -14,7 +14,7 @@ use scheduler_bridge::units::GpuSeconds;
 use super::saved::open_link;
 use crate::data::{Cluster, Preview, Project, SavedJob};
 use crate::ui::form::{PostForm, hidden, problem};
-use crate::ui::text::counted;
+use crate::ui::text::{counted, moment};
 use crate::ui::{Card, Tone, empty, facts, heading, link, notice, two_lines};
 use crate::{Form, Page};
 
@@ -49,6 +49,13 @@ fn outcome(JobForm { form, preview, .. }: &JobForm) -> AnyView {
             ),
         )
     }));
+    rows.extend(match (preview.estimated_start, preview.wait_reason.clone()) {
+        (start, Some(why)) => {
+            let start = start.map_or("Cannot be foreseen".into(), |at| format!("At about {}", moment(at)));
+            Some(("Starts", two_lines(start, format!("{why}."))))
+        }
+        (start, None) => start.map(|_| ("Starts", "At once".into_any())),
+    });
     rows.extend(preview.left_gpu_seconds.map(|left| ("Project has", format!("{} left", hours(left)).into_any())));
     rows.extend(
         (preview.gpu_types.len() > 1 && form.problems.is_empty())

@@ -35,8 +35,9 @@ pub fn fields(site: &Site, form: &Form) -> AnyView {
     let chosen = form.value("preset");
     let each = |preset: &Preset| {
         let controls: Vec<_> = preset.fields.iter().map(|field| control(form, preset, field)).collect();
-        // The embedded executor could run no container.
-        let usable = preset.id == chosen || preset.options().all(|option| !option.contains("container"));
+        let usable = preset.id == chosen
+            || site.executor.container_runtime.is_some()
+            || preset.options().all(|option| !option.contains("container"));
         let about =
             two_lines(preset.title.clone(), if usable { &preset.description } else { "Not on this portal" }.to_owned());
         let card = choice("preset", &preset.id, usable.then_some(preset.id == chosen), about);

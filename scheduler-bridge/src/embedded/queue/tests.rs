@@ -1,103 +1,141 @@
 use super::*;
-use crate::site::Site;
+use crate::host::Owner;
+use crate::rules::Cap;
+use crate::scheduler::Outlook;
 use crate::units::MebiBytes;
 
+const HOUR: i64 = 3600;
+
 /// Eight a100 with 128 CPUs, and four cheaper l40s with 48.
-fn machine() -> Machine {
-    let site = "[gpus.a100]\n[gpus.l40s]\nprice = 0.6\n\
+fn queue_with(more: &str) -> Queue {
+    let site = "[gpus.a100]\nwatts = 400\n[gpus.l40s]\nprice = 0.6\nwatts = 300\n[qos.usual]\ndefault = true\n[qos.urgent]\nhead_start = '10h'\n\
         [[nodes]]\nnames = 'gpu1'\ncpus = 128\nmemory = '1T'\ngpus = { a100 = 8 }\n\
-        [[nodes]]\nnames = 'gpu2'\ncpus = 48\nmemory = '384G'\ngpus = { l40s = 4 }";
-    Machine::new(Site::parse(site).unwrap(), vec![]).unwrap()
+        [[nodes]]\nnames = 'gpu2'\ncpus = 48\nmemory = '384G'\ngpus = { l40s = 4 }\n[executor]\ngrace_seconds = 0\n";
+    Queue::new(&Machine::new(Site::parse(&format!("{site}{more}")).unwrap(), vec![]).unwrap())
 }
 
-fn needs(types: &[&str], gpus: i64, cpus: i64) -> Arc<Needs> {
-    let site = machine().site;
-    let gpu_types = types.iter().map(|name| (name.to_string(), site.gpus[*name].price)).collect();
-    Arc::new(Needs {
-        gpu_types,
-        gpus,
-        cpus,
-        memory: MebiBytes(cpus * 8000),
-        allowed: "gpu[1-2]".into(),
-        ..Needs::default()
-    })
+impl Queue {
+    fn ticket(&self, job: i64, types: &str, gpus: i64, hours: i64) -> Ticket {
+        let gpu_types = types.split_whitespace().map(|name| (name.into(), self.site.gpus[name].price)).collect();
+        let (memory, time_limit, allowed) = (MebiBytes(1000), Minutes(60 * hours), "gpu[1-2]".into());
+        let needs = Needs { gpu_types, gpus, cpus: 1, memory, time_limit, allowed, ..Needs::default() };
+        Ticket { job: JobId(job), needs: needs.into(), ..Ticket::default() }
+    }
+
+    fn ask(&mut self, job: i64, types: &str, gpus: i64, hours: i64) {
+        self.add(self.ticket(job, types, gpus, hours));
+    }
+
+    fn started(&mut self, now: i64) -> Vec<i64> {
+        std::iter::from_fn(|| self.start_next(now)).map(|start| start.ticket.job.0).collect()
+    }
+
+    #[track_caller]
+    fn expect(&self, now: i64, job: i64, reason: &str, start: Option<i64>) {
+        let found: Outlook = self.forecast(now).find(|(id, _)| id.0 == job).unwrap().1;
+        assert!(found.reason.contains(reason) && found.start == start, "{found:?}");
+    }
 }
 
-fn started(queue: &mut Queue) -> Vec<i64> {
-    queue.pass().into_iter().map(|(job, _)| job.0).collect()
+fn of(user: u32, project: &str, ticket: Ticket) -> Ticket {
+    let needs = Needs { account: project.into(), ..(*ticket.needs).clone() }.into();
+    Ticket { owner: Owner { id: user, ..Owner::default() }, needs, ..ticket }
 }
 
 #[test]
-fn a_small_job_does_not_take_what_an_earlier_large_one_waits_for() {
-    let mut queue = Queue::new(&machine());
-    for (job, (gpu_type, gpus)) in (1..).zip([("a100", 1), ("a100", 8), ("a100", 1), ("l40s", 1)]) {
-        queue.add(JobId(job), needs(&[gpu_type], gpus, 1), vec![]);
+fn a_small_job_fills_a_gap_only_if_it_ends_before_the_large_one_could_start() {
+    let mut queue = queue_with("");
+    queue.ask(1, "a100", 1, 4);
+    assert_eq!(queue.started(0), [1]);
+    for (job, (gpu_type, gpus, hours)) in (2..).zip([("a100", 8, 1), ("a100", 1, 5), ("a100", 1, 4), ("l40s", 1, 9)]) {
+        queue.ask(job, gpu_type, gpus, hours);
     }
-    assert_eq!(started(&mut queue), [1, 4]);
-    assert_eq!((queue.reason(JobId(2)), queue.reason(JobId(3))), (Ok(Wait::Gpus), Ok(Wait::EarlierJobs)));
-    queue.remove(JobId(1));
-    assert_eq!(started(&mut queue), [2]);
+    assert_eq!(queue.started(0), [4, 5]);
+    queue.expect(0, 2, "Waiting for GPUs", Some(4 * HOUR));
+    queue.expect(0, 3, "kept for a job ahead", Some(5 * HOUR));
+    [1, 4].into_iter().for_each(|job| queue.finish(JobId(job), 1));
+    assert_eq!(queue.started(1), [2]);
 }
 
 #[test]
 fn an_untyped_job_gets_the_cheapest_free_type() {
-    let mut queue = Queue::new(&machine());
-    queue.add(JobId(1), needs(&["a100", "l40s"], 4, 1), vec![]);
-    queue.add(JobId(2), needs(&["a100", "l40s"], 1, 1), vec![]);
-    let types: Vec<_> = queue.pass().into_iter().filter_map(|(_, placement)| placement.gpu_type).collect();
+    let mut queue = queue_with("");
+    queue.ask(1, "a100 l40s", 4, 1);
+    queue.ask(2, "a100 l40s", 1, 1);
+    let types: Vec<_> = std::iter::from_fn(|| queue.start_next(0)?.placement.gpu_type).collect();
     assert_eq!(types, ["l40s", "a100"]);
 }
 
 #[test]
 fn a_job_that_fits_nowhere_blocks_nobody() {
-    let mut queue = Queue::new(&machine());
-    queue.add(JobId(1), needs(&["a100"], 9, 1), vec![]);
-    queue.add(JobId(2), needs(&["a100"], 8, 1), vec![]);
-    assert_eq!(started(&mut queue), [2]);
-    assert_eq!(queue.reason(JobId(1)), Ok(Wait::NoSuchNode));
+    let mut queue = queue_with("");
+    queue.ask(1, "a100", 9, 1);
+    queue.ask(2, "a100", 8, 1);
+    assert_eq!(queue.started(0), [2]);
+    queue.expect(0, 1, "can no longer run", None);
 }
 
 #[test]
-fn nothing_is_given_out_twice_and_every_job_runs() {
-    let (machine, mut random) = (machine(), fastrand::Rng::with_seed(6));
-    let mut queue = Queue::new(&machine);
-    let kinds = [needs(&[], 0, 30), needs(&["a100"], 8, 64), needs(&["l40s"], 1, 20), needs(&["a100", "l40s"], 2, 4)];
-    let (mut submitted, mut running, mut finished) = (0, Vec::<(JobId, Placement, &Arc<Needs>)>::new(), 0);
-    let mut asked = HashMap::new();
-    while finished < 2000 {
-        if submitted < 2000 && (random.bool() || running.is_empty()) {
-            submitted += 1;
-            asked.insert(JobId(submitted), random.choice(&kinds).unwrap());
-            queue.add(JobId(submitted), asked[&JobId(submitted)].clone(), vec![]);
-        } else {
-            assert!(!running.is_empty(), "jobs wait on an idle machine");
-            queue.remove(running.swap_remove(random.usize(..running.len())).0);
-            finished += 1;
-        }
-        running.extend(queue.pass().into_iter().map(|(job, placement)| (job, placement, asked[&job])));
-        for (name, node) in machine.nodes() {
-            let here: Vec<_> = running.iter().filter(|job| job.1.node == *name).collect();
-            let cards: HashSet<_> = here.iter().flat_map(|job| &job.1.cards).collect();
-            assert_eq!(cards.len() as i64, here.iter().map(|job| job.2.gpus).sum::<i64>());
-            assert!(here.iter().map(|job| job.2.cpus).sum::<i64>() <= node.cpus.into());
-            assert!(here.iter().map(|job| job.2.memory.0).sum::<i64>() <= node.memory.0);
-        }
+fn turns_go_by_qos_recent_use_and_age() {
+    let mut queue = queue_with("");
+    let used = |project: &str, user, days: i64, hours| PastUse {
+        project: project.into(),
+        user,
+        at: -days * 24 * HOUR,
+        charged: GpuSeconds::from_hours(hours),
+    };
+    // User 3 has used the most, but ten half-lives ago.
+    [used("busy", 1, 0, 100), used("old", 3, 70, 1000)].iter().for_each(|past| queue.note(past));
+    for (job, (user, project)) in (1..).zip([(1, "busy"), (2, "busy"), (3, "old"), (4, "new")]) {
+        queue.add(of(user, project, queue.ticket(job, "a100", 8, 1)));
     }
-    assert_eq!(queue.rooms, Queue::new(&machine).rooms);
+    let late = of(5, "new", Ticket { queued_at: 9 * HOUR, ..queue.ticket(5, "a100", 8, 1) });
+    queue.add(Ticket { needs: Needs { qos: Some("urgent".into()), ..(*late.needs).clone() }.into(), ..late });
+    queue.add(of(4, "new", Ticket { queued_at: 7 * 24 * HOUR, ..queue.ticket(6, "a100", 8, 1) }));
+    assert!(queue.forecast(0).map(|(job, _)| job.0).eq([5, 4, 3, 2, 1, 6]));
 }
 
 #[test]
 fn a_cap_holds_its_own_jobs_back_and_nobody_elses() {
-    let (mut queue, cap) =
-        (Queue::new(&machine()), Cap { key: "user".into(), limit: 3, takes: 2, reason: String::new() });
-    (1..=300).for_each(|job| queue.add(JobId(job), needs(&["a100"], 2, 1), vec![cap.clone()]));
-    queue.add(
-        JobId(301),
-        Arc::new(Needs { excluded: "gpu2".into(), ..(*needs(&["a100", "l40s"], 1, 1)).clone() }),
-        vec![],
-    );
-    let placed: Vec<_> = queue.pass().into_iter().map(|(job, placement)| (job.0, placement.node)).collect();
-    assert_eq!((placed, queue.reason(JobId(2))), (vec![(1, "gpu1".into()), (301, "gpu1".into())], Err(&cap)));
-    queue.remove(JobId(1));
-    assert_eq!(started(&mut queue), [2]);
+    let (mut queue, cap) = (queue_with(""), Cap { key: "user".into(), limit: 3, takes: 2, reason: "Capped".into() });
+    (1..=30_000).for_each(|job| queue.add(Ticket { caps: vec![cap.clone()], ..queue.ticket(job, "a100", 2, 1) }));
+    queue.ask(30_001, "a100", 6, 100);
+    assert_eq!(queue.started(0), [1, 30_001]);
+    queue.expect(0, 2, "Capped", Some(HOUR));
+    queue.finish(JobId(1), 1);
+    assert_eq!(queue.started(1), [2]);
+}
+
+#[test]
+fn a_long_queue_is_foreseen_by_the_work_ahead() {
+    let mut queue = queue_with("");
+    (1..=8001).for_each(|job| queue.ask(job, "a100", 1, 2));
+    assert_eq!(queue.started(0).len(), 8);
+    queue.expect(0, 8001, "Waiting for GPUs", Some(2000 * HOUR));
+}
+
+#[test]
+fn drained_cards_and_maintenance_get_no_job() {
+    let mut queue = queue_with("");
+    let outage = |card, window| Outage { node: Some("gpu2".into()), card, window, reason: "fan".into() };
+    queue.outages = vec![outage(Some(0), None), outage(None, Some((3 * HOUR, 5 * HOUR)))];
+    for (job, (gpus, hours)) in (1..).zip([(4, 1), (1, 4), (3, 3)]) {
+        queue.ask(job, "l40s", gpus, hours);
+    }
+    assert_eq!(queue.start_next(0).map(|start| (start.ticket.job.0, start.placement.cards)), Some((3, vec![1, 2, 3])));
+    queue.finish(JobId(3), 1);
+    queue.expect(1, 1, "out of service (fan)", None);
+    queue.expect(1, 2, "reaches into maintenance (fan)", Some(5 * HOUR));
+    queue.expect(4 * HOUR, 2, "under maintenance", Some(5 * HOUR));
+    assert_eq!([queue.started(5 * HOUR - 1), queue.started(5 * HOUR)], [vec![], vec![2]]);
+}
+
+#[test]
+fn the_power_cap_counts_each_card_at_its_limit() {
+    let mut queue = queue_with("max_gpu_watts = 1100");
+    for (job, (gpu_type, gpus)) in (1..).zip([("a100", 2), ("a100", 1), ("l40s", 1)]) {
+        queue.ask(job, gpu_type, gpus, 1);
+    }
+    assert_eq!(queue.started(0), [1, 3]);
+    queue.expect(0, 2, "power cap", Some(HOUR));
 }

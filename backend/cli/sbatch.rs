@@ -1,0 +1,151 @@
+//! `gpuport sbatch`: Slurm's options and output, through the API.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use scheduler_bridge::problem::Edit;
+use scheduler_bridge::recipe::export_entries;
+use scheduler_bridge::request::{JobRequest, Setting, options};
+use serde_json::{Value, json};
+
+use super::client::Client;
+
+const USAGE: &str = "Usage: gpuport sbatch [OPTION]... [SCRIPT [ARGUMENT]...]
+
+Submits SCRIPT, standard input or --wrap=COMMAND to the portal in GPUPORT_URL, with the token in GPUPORT_TOKEN.
+It takes the options of Slurm's sbatch, which override the script's #SBATCH lines. Among them:
+
+  -G, --gpus=[TYPE:]N     -c, --cpus-per-task=N     --mem=SIZE        -t, --time=MINUTES|H:M:S|D-H
+  -A, --account=PROJECT   -J, --job-name=NAME       -a, --array=0-9   -d, --dependency=afterok:ID
+      --parsable          print the job's id alone
+      --test-only         say when it would start, and submit nothing
+  -W, --wait              return when it has ended, with its exit code";
+/// These concern the command, and not the job.
+const OWN: [&str; 9] = ["help", "parsable", "quiet", "test-only", "usage", "verbose", "version", "wait", "wrap"];
+/// One of each group on the command line takes the place of the others in the script.
+const RIVALS: [&[&str]; 3] =
+    [&["mem", "mem-per-cpu", "mem-per-gpu"], &["cpus-per-task", "cpus-per-gpu"], &["requeue", "no-requeue"]];
+const POLLS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(5)];
+
+/// A name without a value stands for the variable of that name here.
+fn with_values(list: &str) -> String {
+    let entry = |entry: &str| match std::env::var(entry).ok().filter(|_| !entry.contains('=')) {
+        Some(value) if value.contains('"') => format!("{entry}='{value}'"),
+        Some(value) => format!("{entry}=\"{value}\""),
+        None => entry.into(),
+    };
+    export_entries(list).map(entry).collect::<Vec<_>>().join(",")
+}
+
+/// The options for the job, those for the command, and the words after them.
+fn read(mut words: &[String]) -> Result<(JobRequest, Vec<Setting>, &[String])> {
+    let (mut request, mut own) = (JobRequest::default(), Vec::new());
+    while let Some(word) = words.first().filter(|word| word.starts_with('-') && *word != "-") {
+        if word == "--" {
+            return Ok((request, own, &words[1..]));
+        }
+        let (settings, used) = options::read(words).map_err(anyhow::Error::msg)?;
+        for Setting { option, value } in settings {
+            let value = value.map(|value| if option == "export" { with_values(&value) } else { value });
+            match OWN.contains(&option) {
+                true => own.push(Setting { option, value }),
+                false => request.set(Setting { option, value }).map_err(|why| anyhow!("--{option}: {why}"))?,
+            }
+        }
+        words = &words[used..];
+    }
+    Ok((request, own, words))
+}
+
+fn submission(request: &JobRequest, wrap: Option<&str>, rest: &[String]) -> Result<Value> {
+    let (path, arguments) = rest.split_first().map_or(("-", rest), |(path, arguments)| (path, arguments));
+    ensure!(wrap.is_none() || rest.is_empty(), "give either --wrap or a script");
+    let (script, file) = match wrap {
+        Some(command) => (format!("#!/bin/sh\n{command}\n"), "wrap"),
+        None => {
+            let name = path.rsplit('/').next().filter(|name| *name != "-").unwrap_or("sbatch");
+            (String::from_utf8_lossy(&super::read_script(Path::new(path))?).into_owned(), name)
+        }
+    };
+    ensure!(!script.trim().is_empty(), "the script is empty");
+    let edits = request.settings().iter().flat_map(|Setting { option, value }| {
+        let rivals =
+            RIVALS.into_iter().filter(|group| group.contains(option)).flatten().filter(|rival| !request.has(rival));
+        rivals.map(|rival| Edit::remove(rival)).chain([Edit::Set { option: (*option).into(), value: value.clone() }])
+    });
+    let directory = std::env::current_dir().ok().and_then(|directory| directory.into_os_string().into_string().ok());
+    let edits: Vec<_> = edits.collect();
+    Ok(json!({ "script": script, "edits": edits, "arguments": arguments, "file": file, "directory": directory }))
+}
+
+/// Prints the problems and warnings in an answer. Returns whether it is free of problems.
+fn report(answer: &Value) -> bool {
+    let list = |problems: &Value| {
+        Vec::from_iter(problems.as_array().into_iter().flatten().map(|each| each["message"].clone()))
+    };
+    let mut errors = [list(&answer["problems"]), list(&answer["error"]["problems"])].concat();
+    errors.extend(answer["error"].get("message").filter(|_| errors.is_empty()).cloned());
+    for (kind, messages) in [("warning", &list(&answer["warnings"])), ("error", &errors)] {
+        messages
+            .iter()
+            .filter_map(Value::as_str)
+            .for_each(|message| eprintln!("sbatch: {kind}: {}", super::printable(message)));
+    }
+    errors.is_empty()
+}
+
+/// The highest exit code among the tasks, which have the ids that follow the first. A restart of the portal is sat out.
+async fn wait(client: &Client, first: i64) -> u8 {
+    let (mut id, mut worst, mut pause) = (first, 0, POLLS[0]);
+    loop {
+        match client.call(&format!("/jobs/{id}"), None).await {
+            Ok(job) if id == first && !report(&job) => return 1,
+            Ok(job) if id != first && job["task"]["array"] != first => return worst,
+            Ok(job) if !job["ended_at"].is_null() => {
+                (id, worst) = (id + 1, worst.max(job["exit_code"].as_u64().map_or(1, |code| code as u8)));
+            }
+            _ => {
+                tokio::time::sleep(pause).await;
+                pause = POLLS[1].min(pause * 2);
+            }
+        }
+    }
+}
+
+async fn perform(words: &[String]) -> Result<ExitCode> {
+    let (request, own, rest) = read(words)?;
+    let given = |option| own.iter().rfind(|setting| setting.option == option);
+    if given("help").or(given("usage")).is_some() {
+        println!("{USAGE}");
+        return Ok(ExitCode::SUCCESS);
+    } else if given("version").is_some() {
+        println!("gpuport {}", env!("CARGO_PKG_VERSION"));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let client = Client::from_environment()?;
+    let submission = submission(&request, given("wrap").and_then(|wrap| wrap.value.as_deref()), rest)?;
+    let answer =
+        client.call(if given("test-only").is_some() { "/jobs/check" } else { "/jobs" }, Some(&submission)).await?;
+    if !report(&answer) {
+        return Ok(ExitCode::FAILURE);
+    } else if given("test-only").is_some() {
+        let start = answer["estimated_start"]
+            .as_str()
+            .map_or("no start can be foreseen".into(), |at| format!("to start at {at}"));
+        eprintln!("sbatch: Job would be accepted, {start}");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let id = answer["id"].as_i64().context("the answer names no job")?;
+    match (given("parsable"), given("quiet")) {
+        (Some(_), _) => println!("{id}"),
+        (None, None) => println!("Submitted batch job {id}"),
+        (None, Some(_)) => {}
+    }
+    Ok(if given("wait").is_some() { wait(&client, id).await.into() } else { ExitCode::SUCCESS })
+}
+
+pub fn run(words: &[String]) -> Result<ExitCode> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(perform(words))
+}

@@ -1,0 +1,81 @@
+//! The site file's `[executor]`: what the embedded executor allows each job.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{memory, time};
+use crate::units::{MebiBytes, Minutes};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Executor {
+    /// Between TERM and KILL.
+    pub grace_seconds: u16,
+    /// Each thread counts.
+    pub max_processes: u32,
+    #[serde(deserialize_with = "memory")]
+    pub max_log: MebiBytes,
+    #[serde(deserialize_with = "memory")]
+    pub home_quota: MebiBytes,
+    #[serde(deserialize_with = "memory")]
+    pub project_quota: MebiBytes,
+    #[serde(deserialize_with = "memory")]
+    pub scratch_quota: MebiBytes,
+    pub max_celsius: u16,
+    /// For all cards that run jobs, each counted at its power limit.
+    pub max_gpu_watts: Option<u32>,
+    /// The owner of a card that has been idle for this long is told.
+    #[serde(deserialize_with = "time")]
+    pub idle_after: Minutes,
+    /// Apptainer. Looked for among the system's programs, if not given.
+    pub container_runtime: Option<PathBuf>,
+    pub registries: Vec<String>,
+}
+
+impl Default for Executor {
+    fn default() -> Self {
+        Self {
+            grace_seconds: 30,
+            max_processes: 8192,
+            max_log: MebiBytes(1 << 10),
+            home_quota: MebiBytes(200 << 10),
+            project_quota: MebiBytes(1 << 20),
+            scratch_quota: MebiBytes(200 << 10),
+            max_celsius: 90,
+            max_gpu_watts: None,
+            idle_after: Minutes(30),
+            container_runtime: None,
+            registries: Vec::new(),
+        }
+    }
+}
+
+/// What a supervisor needs to know of the site.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Bounds {
+    pub grace_seconds: u16,
+    pub processes: u32,
+    pub log: MebiBytes,
+    pub home: MebiBytes,
+    pub project: MebiBytes,
+    pub scratch: MebiBytes,
+    pub read_only: Vec<PathBuf>,
+    pub container_runtime: Option<PathBuf>,
+}
+
+impl super::Site {
+    pub(crate) fn bounds(&self) -> Bounds {
+        let executor = &self.executor;
+        Bounds {
+            grace_seconds: executor.grace_seconds,
+            processes: executor.max_processes,
+            log: executor.max_log,
+            home: executor.home_quota,
+            project: executor.project_quota,
+            scratch: executor.scratch_quota,
+            read_only: self.read_only.clone(),
+            container_runtime: executor.container_runtime.clone(),
+        }
+    }
+}
