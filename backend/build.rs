@@ -18,6 +18,9 @@ fn main() -> Result<()> {
     for input in ["frontend/islands/src", "frontend/islands/Cargo.toml", "static", "migrations", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
+    // For the start of `sbatch`: relocating the program's 70,000 pointers would double it, and each library adds a tenth.
+    println!("cargo::rustc-link-arg-bins=-no-pie");
+    println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let sheets = STYLES.map(|name| fs::read_to_string(format!("static/{name}.css")));
     fs::write(out.join("style.css"), sheets.into_iter().collect::<Result<String, _>>()?)?;

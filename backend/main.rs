@@ -1,8 +1,9 @@
+mod allocator;
+
 use std::process::ExitCode;
 
-/// glibc's allocator keeps the 19 MiB of each password hash, and the server would grow by that at each login.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator::new();
 
 fn main() -> ExitCode {
     gpuport::cli::run().unwrap_or_else(|error| {

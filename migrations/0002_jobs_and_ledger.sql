@@ -280,6 +280,11 @@ LEFT JOIN shares AS s ON j.user_id = s.user_id AND s.allocation_id = new.allocat
 WHERE j.id = new.job_id;
 END;
 
+CREATE TRIGGER new_job_holds AFTER INSERT ON jobs BEGIN
+INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
+VALUES (new.submitted_at, new.allocation_id, 'hold', new.held, new.id);
+END;
+
 CREATE TRIGGER ledger_is_never_changed BEFORE UPDATE ON ledger BEGIN
 SELECT raise(ABORT, 'the ledger is append-only');
 END;

@@ -10,11 +10,11 @@ die() {
     exit 1
 }
 
-# need COMMAND:PACKAGE...: installs the Debian package of each command that is missing.
+# need COMMAND:PACKAGE...: installs the Debian package of each command, or file, that is missing.
 need() {
     local pair missing=() as_root=()
     for pair in "$@"; do
-        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+        command -v "${pair%%:*}" >/dev/null || [[ $pair == /* && -e ${pair%%:*} ]] || missing+=("${pair#*:}")
     done
     ((${#missing[@]})) || return 0
     ((EUID == 0)) || as_root=(sudo)
@@ -30,6 +30,10 @@ python_tools() {
     python3 -c 'import ensurepip' 2>/dev/null || need ensurepip:python3-venv
     [[ -x $target/$1/bin/pip ]] || python3 -m venv "$target/$1"
     "$target/$1/bin/pip" install --quiet "${@:2}"
+}
+
+need_slurm() {
+    need slurmctld:slurmctld slurmd:slurmd slurmdbd:slurmdbd sbatch:slurm-client munged:munge mariadbd:mariadb-server
 }
 
 has_wasm_target() {

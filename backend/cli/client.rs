@@ -1,45 +1,61 @@
-//! The API, as the command line calls it.
+//! The API, as the command line calls it. It blocks, since starting a runtime would take as long as the call.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::Method;
 use serde_json::Value;
+use ureq::Agent;
+use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
+const BUFFER_BYTES: usize = 16 << 10;
 
 pub struct Client {
-    http: reqwest::Client,
-    base: Url,
-    token: String,
+    agent: Agent,
+    /// With no slash at its end.
+    base: String,
+    authorization: String,
 }
 
 impl Client {
     pub fn from_environment() -> Result<Self> {
         let variable =
             |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let base = variable("GPUPORT_URL").and_then(|url| Url::parse(&url).ok()).filter(Url::has_host);
-        let base = base.context("set GPUPORT_URL to the portal's address, such as https://gpu.example.org")?;
+        let url = variable("GPUPORT_URL").and_then(|url| Url::parse(&url).ok()).filter(Url::has_host);
+        let url = url.context("set GPUPORT_URL to the portal's address, such as https://gpu.example.org")?;
         let token = variable("GPUPORT_TOKEN").filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
         let token = token.context("set GPUPORT_TOKEN to an API token, which you can make on your account page")?;
-        // Loading the system's certificates takes longer than a submission.
-        let http = reqwest::Client::builder().tls_built_in_root_certs(base.scheme() == "https").timeout(PATIENCE);
-        let http = if crate::config::is_local(&base) { http.no_proxy() } else { http };
-        Ok(Self { http: http.redirect(reqwest::redirect::Policy::none()).build()?, base, token })
+        let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_connect(PATIENCE)
+            .timeout_recv_response(PATIENCE)
+            .input_buffer_size(BUFFER_BYTES)
+            .output_buffer_size(BUFFER_BYTES);
+        let config = if crate::config::is_local(&url) { config.proxy(None) } else { config };
+        Ok(Self {
+            agent: config.build().into(),
+            base: url.origin().ascii_serialization(),
+            authorization: format!("Bearer {token}"),
+        })
     }
 
     /// Posts `body`, if there is one. A refusal is an answer too, which holds `error`.
-    pub async fn call(&self, path: &str, body: Option<&Value>) -> Result<Value> {
-        let (method, url) =
-            (if body.is_some() { Method::POST } else { Method::GET }, self.base.join(&format!("/api/v1{path}"))?);
-        let request =
-            self.http.request(method, url).bearer_auth(&self.token).header("content-type", "application/json");
-        let response = request.body(body.map(Value::to_string).unwrap_or_default()).send().await;
-        let response = response.with_context(|| format!("cannot reach the portal at {}", self.base))?;
-        let status = response.status();
-        serde_json::from_slice(&response.bytes().await?)
-            .ok()
-            .with_context(|| format!("{} is no portal; it answers {status}", self.base))
+    pub fn call(&self, path: &str, body: Option<&Value>) -> Result<Value> {
+        let (url, authorization) = (format!("{}/api/v1{path}", self.base), &self.authorization);
+        let response = match body {
+            Some(body) => self
+                .agent
+                .post(url)
+                .header("authorization", authorization)
+                .content_type("application/json")
+                .send(body.to_string()),
+            None => self.agent.get(url).header("authorization", authorization).call(),
+        };
+        let mut response = response.with_context(|| format!("cannot reach the portal at {}", self.base))?;
+        let answer = serde_json::from_slice(&response.body_mut().read_to_vec()?);
+        answer.ok().with_context(|| format!("{} is no portal; it answers {}", self.base, response.status()))
     }
 }

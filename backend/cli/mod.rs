@@ -36,26 +36,24 @@ enum Command {
     /// Judge a batch script against a site's rules, with no server
     Check(check::Options),
     /// Submit a batch script with sbatch's options, to the portal in GPUPORT_URL with the token in GPUPORT_TOKEN
-    #[command(disable_help_flag = true)]
-    Sbatch {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        words: Vec<String>,
-    },
+    Sbatch,
     /// Act on a portal's data, whether or not it is running
     Admin(admin::Options),
     /// Run a built-in workload
     #[command(subcommand)]
     Kernel(kernels::Kernel),
-    #[command(hide = true)]
-    Helper,
 }
 
 pub fn run() -> Result<ExitCode> {
-    // Inside a job, the program also stands under these two names.
-    let words = || std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>();
-    match PathBuf::from(std::env::args_os().next().unwrap_or_default()).file_name().and_then(|name| name.to_str()) {
-        Some("srun") => return Ok(as_in_slurm("srun", steps::srun(&words()))),
-        Some("scontrol") => return Ok(as_in_slurm("scontrol", steps::scontrol(&words()))),
+    let mut words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    // Slurm's commands read their own options. Inside a job, the program also stands under the first two names.
+    words.iter_mut().take(1).for_each(|path| *path = path.rsplit('/').next().unwrap_or_default().into());
+    match words.as_slice() {
+        [name, rest @ ..] if name == "srun" => return Ok(as_in_slurm(name, steps::srun(rest))),
+        [name, rest @ ..] if name == "scontrol" => return Ok(as_in_slurm(name, steps::scontrol(rest))),
+        [_, name, rest @ ..] if name == "sbatch" => return Ok(as_in_slurm(name, sbatch::run(rest))),
+        // Every supervisor is a copy of this process, so it is kept small.
+        [_, name] if name == "helper" => return Ok(host::serve_helper().map(|()| ExitCode::SUCCESS)?),
         _ => {}
     }
     let command = Command::parse();
@@ -64,10 +62,9 @@ pub fn run() -> Result<ExitCode> {
         Command::Serve(options) => serve::run(options, None)?,
         Command::Demo { options, size } => serve::run(options, Some(size))?,
         Command::Check(options) => return check::run(options),
-        Command::Sbatch { words } => return Ok(as_in_slurm("sbatch", sbatch::run(&words))),
+        Command::Sbatch => return sbatch::run(&[]),
         Command::Admin(options) => admin::run(options)?,
         Command::Kernel(kernel) => kernel.run()?,
-        Command::Helper => host::serve_helper()?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -97,24 +97,25 @@ fn report(answer: &Value) -> bool {
 }
 
 /// The highest exit code among the tasks, which have the ids that follow the first. A restart of the portal is sat out.
-async fn wait(client: &Client, first: i64) -> u8 {
+#[expect(clippy::disallowed_methods)]
+fn wait(client: &Client, first: i64) -> u8 {
     let (mut id, mut worst, mut pause) = (first, 0, POLLS[0]);
     loop {
-        match client.call(&format!("/jobs/{id}"), None).await {
+        match client.call(&format!("/jobs/{id}"), None) {
             Ok(job) if id == first && !report(&job) => return 1,
             Ok(job) if id != first && job["task"]["array"] != first => return worst,
             Ok(job) if !job["ended_at"].is_null() => {
                 (id, worst) = (id + 1, worst.max(job["exit_code"].as_u64().map_or(1, |code| code as u8)));
             }
             _ => {
-                tokio::time::sleep(pause).await;
+                std::thread::sleep(pause);
                 pause = POLLS[1].min(pause * 2);
             }
         }
     }
 }
 
-async fn perform(words: &[String]) -> Result<ExitCode> {
+pub fn run(words: &[String]) -> Result<ExitCode> {
     let (request, own, rest) = read(words)?;
     let given = |option| own.iter().rfind(|setting| setting.option == option);
     if given("help").or(given("usage")).is_some() {
@@ -126,8 +127,8 @@ async fn perform(words: &[String]) -> Result<ExitCode> {
     }
     let client = Client::from_environment()?;
     let submission = submission(&request, given("wrap").and_then(|wrap| wrap.value.as_deref()), rest)?;
-    let answer =
-        client.call(if given("test-only").is_some() { "/jobs/check" } else { "/jobs" }, Some(&submission)).await?;
+    let answer = client
+        .call(if given("test-only").is_some() { "/jobs/check" } else { "/jobs?brief=true" }, Some(&submission))?;
     if !report(&answer) {
         return Ok(ExitCode::FAILURE);
     } else if given("test-only").is_some() {
@@ -143,9 +144,5 @@ async fn perform(words: &[String]) -> Result<ExitCode> {
         (None, None) => println!("Submitted batch job {id}"),
         (None, Some(_)) => {}
     }
-    Ok(if given("wait").is_some() { wait(&client, id).await.into() } else { ExitCode::SUCCESS })
-}
-
-pub fn run(words: &[String]) -> Result<ExitCode> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(perform(words))
+    Ok(if given("wait").is_some() { wait(&client, id).into() } else { ExitCode::SUCCESS })
 }

@@ -1,5 +1,6 @@
 //! SQLite in WAL mode with full sync: one writer that commits in groups, and a pool of readers.
 
+mod readers;
 pub mod settings;
 mod writer;
 
@@ -7,12 +8,13 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
+use readers::{Reader, Readers};
 use rustix::fs::{FallocateFlags, fallocate};
 use serde::Serialize;
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, Error as _};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
-use sqlx::{ConnectOptions, Row, SqlitePool};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous};
+use sqlx::{ConnectOptions, Row};
 use tokio::sync::watch;
 pub use writer::Tx;
 use writer::Writer;
@@ -27,7 +29,7 @@ const READERS: u32 = 4;
 const RESERVE_BYTES: u64 = 64 << 20;
 
 pub struct Db {
-    readers: SqlitePool,
+    readers: Readers,
     writer: Writer,
     /// Closing one would drop SQLite's locks on it.
     _reserved: [File; 2],
@@ -51,16 +53,16 @@ impl Db {
         let writing = writing.synchronous(SqliteSynchronous::Full).pragma("secure_delete", "FAST");
         let mut connection = writing.connect().await.with_context(|| format!("cannot open {}", path.display()))?;
         sqlx::migrate!().run(&mut connection).await.with_context(|| format!("cannot use {}", path.display()))?;
-        let pool = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
-        let readers = pool.connect_with(options.read_only(true)).await?;
+        let options = options.read_only(true);
+        let readers = Readers::new(futures_util::future::try_join_all((0..READERS).map(|_| options.connect())).await?);
         let log = reserve(&path.with_extension("db-wal"), RESERVE_BYTES)?;
         let index = reserve(&path.with_extension("db-shm"), RESERVE_BYTES / 256)?;
         Ok(Self { readers, writer: Writer::start(connection), _reserved: [log, index] })
     }
 
     /// Give it back before waiting for anything else: there are few.
-    pub async fn read(&self) -> Result<sqlx::pool::PoolConnection<sqlx::Sqlite>> {
-        Ok(self.readers.acquire().await?)
+    pub async fn read(&self) -> Result<Reader> {
+        self.readers.lease().await
     }
 
     /// Waits for the one writing connection. Every other write waits in turn, so do no slow work while holding it.

@@ -65,15 +65,15 @@ async fn serve(
             let _ = request.send(Ok(Tx { loan: Some((db, back)) }));
             let verdict;
             (db, verdict) = returned.await.ok()?;
-            // If SQLite gave up the whole transaction, as it may on a full disk, the savepoint is gone and this fails.
-            let sql =
-                if verdict.is_some() { "RELEASE operation; SAVEPOINT operation" } else { "ROLLBACK TO operation" };
-            health = db.execute(sql).await;
-            verdicts.extend(verdict);
             served += 1;
-            if health.is_ok() && served < MAX_GROUP {
-                next = queue.try_recv().ok();
-            }
+            next = (served < MAX_GROUP).then(|| queue.try_recv().ok()).flatten();
+            // If SQLite gave up the whole transaction, as it may on a full disk, these fail.
+            health = match (&verdict, &next) {
+                (Some(_), None) => health,
+                (Some(_), Some(_)) => db.execute("RELEASE operation; SAVEPOINT operation").await,
+                (None, _) => db.execute("ROLLBACK TO operation").await,
+            };
+            verdicts.extend(verdict);
         }
         if health.is_ok() {
             health = db.execute("COMMIT").await;

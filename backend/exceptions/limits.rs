@@ -7,7 +7,6 @@ use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::{GpuSeconds, JobId};
 use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
 use crate::accounts::UserId;
 use crate::db::{Columns, Connection};
@@ -32,15 +31,14 @@ pub fn read(check: &mut Check, form: &Form, site: &Site) -> Raise {
     raise
 }
 
-/// Those that apply to the user, each with its project unless it is their own.
+/// The raises that apply to the user ?1 at the time ?2, as JSON: each after its project, unless it is the user's own.
+pub const IN_FORCE: &str = "
+    SELECT json_group_array(json_array((SELECT name FROM projects WHERE id = r.project_id), granted -> 'raise'))
+    FROM requests r INDEXED BY requests_by_state WHERE state = 'approved' AND kind = 'limit' AND r.ends_at > ?2
+        AND iif(r.project_id IS NULL, r.user_id = ?1, r.project_id IN (SELECT project_id FROM members WHERE user_id = ?1))";
+
 pub async fn in_force(db: &mut Connection, user: UserId, now: i64) -> Result<Vec<(Option<String>, Raise)>> {
-    let query = sqlx::query(
-        "SELECT (SELECT name FROM projects WHERE id = r.project_id) AS project, granted ->> 'raise' AS raised
-         FROM requests r INDEXED BY requests_by_state WHERE state = 'approved' AND kind = 'limit' AND ends_at > ?2
-            AND iif(project_id IS NULL, user_id = ?1, project_id IN (SELECT project_id FROM members WHERE user_id = ?1))",
-    );
-    let raise = |row: SqliteRow| Ok((row.try_get("project")?, row.json("raised")?));
-    Ok(query.bind(user.0).bind(now).try_map(raise).fetch_all(db).await?)
+    Ok(serde_json::from_str(&sqlx::query_scalar::<_, String>(IN_FORCE).bind(user.0).bind(now).fetch_one(db).await?)?)
 }
 
 /// A submission that was admitted earlier.

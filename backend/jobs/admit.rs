@@ -13,7 +13,7 @@ use super::store::{self, Origin, Payer};
 use super::{dependencies, outlook, runnable};
 use crate::accounts::Actor;
 use crate::app::App;
-use crate::db::Connection;
+use crate::db::{Columns, Connection};
 use crate::error::{Error, Result};
 use crate::exceptions::limits;
 use crate::projects::{AllocationId, ProjectId, allocations};
@@ -26,28 +26,26 @@ async fn standing(
     script: &Script,
     now: i64,
 ) -> Result<(Standing, Vec<(String, Payer)>)> {
-    // An account may have been suspended since its request came in.
-    let query = sqlx::query(
+    // One query, since every submission waits for it in turn. An account may have been suspended since its request came.
+    let query = sqlx::query(sqlx::AssertSqlSafe(format!(
         "SELECT p.name, p.id AS project, a.id AS allocation_id, a.starts_at, a.ends_at, a.granted, a.held, a.used, a.raw,
-            a.gpu_types, a.member_cap, (SELECT taken FROM shares WHERE allocation_id = a.id AND user_id = ?1) AS own
+            a.gpu_types, a.member_cap, (SELECT taken FROM shares WHERE allocation_id = a.id AND user_id = ?1) AS own,
+            (SELECT json_group_object(qos, jobs) FROM active_jobs WHERE user_id = ?1) AS active, ({}) AS raises
          FROM users u CROSS JOIN members m ON m.user_id = u.id CROSS JOIN projects p ON p.id = m.project_id
             LEFT JOIN allocations a ON a.project_id = p.id AND a.starts_at <= ?2 AND a.ends_at > ?2
          WHERE u.id = ?1 AND u.status = 'active'",
-    );
+        limits::IN_FORCE
+    )));
+    let rows = query.bind(actor.id.0).bind(now).fetch_all(&mut *db).await?;
     let project =
-        |row: SqliteRow| Ok((row.try_get("name")?, row.try_get("project")?, allocations::from_row_if_any(&row)?));
-    let projects: Vec<(String, i64, Option<Allocation>)> =
-        query.bind(actor.id.0).bind(now).try_map(project).fetch_all(&mut *db).await?;
-    let active = sqlx::query_as("SELECT qos, jobs FROM active_jobs WHERE user_id = ?")
-        .bind(actor.id.0)
-        .fetch_all(&mut *db)
-        .await?;
+        |row: &SqliteRow| Ok((row.try_get("name")?, row.try_get("project")?, allocations::from_row_if_any(row)?));
+    let projects: Vec<(String, i64, Option<Allocation>)> = rows.iter().map(project).collect::<sqlx::Result<_>>()?;
     let standing = Standing {
-        active_jobs: active.into_iter().collect(),
+        active_jobs: rows.first().map(|row| row.json("active")).transpose()?.unwrap_or_default(),
         projects: Some(
             projects.iter().map(|(name, _, each)| (name.clone(), each.as_ref().map(allocations::funds))).collect(),
         ),
-        raises: limits::in_force(db, actor.id, now).await?,
+        raises: rows.first().map(|row| row.json("raises")).transpose()?.unwrap_or_default(),
         home: Some((actor.username.clone(), home.into())),
         hopeless_dependency: dependencies::hopeless(db, &script.request).await?,
     };

@@ -18,18 +18,31 @@ use super::submission::Submission;
 use crate::error::Result;
 use crate::web::{After, Caller, Reply};
 
+#[derive(serde::Deserialize)]
+pub struct Detail {
+    /// Answer with the job's id alone, and not the whole job.
+    #[serde(default)]
+    brief: bool,
+}
+
 #[derive(serde::Serialize)]
 struct Submitted {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<JobId>,
     #[serde(flatten)]
-    job: Job,
+    job: Option<Job>,
     warnings: Vec<Problem>,
 }
 
-pub async fn submit(Caller { app, actor, now }: Caller, Json(submission): Json<Submission>) -> Reply {
+pub async fn submit(
+    Caller { app, actor, now }: Caller,
+    Query(Detail { brief }): Query<Detail>,
+    Json(submission): Json<Submission>,
+) -> Reply {
     let draft = submission.draft_for(&app.machine.site, &actor.owner());
     let id = admit::submit(&app, &actor, &draft, Extras { once: None, arguments: &submission.arguments }, now).await?;
-    let submitted =
-        Submitted { job: query::one(&app, &actor, id).await?, warnings: admit::warnings(&app, &draft.script, now) };
+    let job = if brief { None } else { Some(query::one(&app, &actor, id).await?) };
+    let submitted = Submitted { id: brief.then_some(id), job, warnings: admit::warnings(&app, &draft.script, now) };
     Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(submitted)).into_response())
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use scheduler_bridge::scheduler::{Cancel, Event, PastUse, Run};
 use scheduler_bridge::units::{GpuSeconds, JobId};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::Instant;
 
 use super::{expiry, record, tickets};
 use crate::app::App;
@@ -15,6 +16,8 @@ use crate::machine::conditions;
 
 /// Events recorded in one transaction, and jobs read in one query.
 const BATCH: usize = 256;
+/// After one record, events gather for this long. The scheduler starts the next job without waiting for that.
+const GATHER: Duration = Duration::from_millis(40);
 const RETRY: Duration = Duration::from_secs(1);
 /// Older use weighs under half a per cent in the fair share.
 const REMEMBERED: i64 = 56 * DAY;
@@ -51,21 +54,28 @@ pub async fn run(app: App, mut events: UnboundedReceiver<Event>) {
     let mut commits = app.db.commits();
     let (unrecorded, submitted, again, swept_at, conditions) = Default::default();
     let mut engine = Engine { app, unrecorded, submitted, again, swept_at, conditions };
+    let mut rested = Instant::now();
     loop {
-        while engine.unrecorded.len() < BATCH
-            && let Ok(event) = events.try_recv()
-        {
-            engine.unrecorded.push(event);
-        }
         let turn = async {
-            engine.record(clock::now()).await?;
+            if rested <= Instant::now() {
+                engine.unrecorded.extend(
+                    std::iter::from_fn(|| events.try_recv().ok()).take(BATCH.saturating_sub(engine.unrecorded.len())),
+                );
+                if (1..BATCH).contains(&engine.unrecorded.len()) {
+                    rested = Instant::now() + GATHER;
+                }
+                engine.record(clock::now()).await?;
+            }
             commits.mark_unchanged();
             engine.turn(clock::now()).await
         };
         match turn.await {
             Ok(Duration::ZERO) => {}
             Ok(pause) => tokio::select! {
-                _ = events.recv_many(&mut engine.unrecorded, BATCH) => {}
+                () = async {
+                    tokio::time::sleep_until(rested).await;
+                    events.recv_many(&mut engine.unrecorded, BATCH).await;
+                } => {}
                 _ = commits.changed() => {}
                 () = tokio::time::sleep(pause) => {}
             },

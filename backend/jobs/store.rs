@@ -15,7 +15,7 @@ use crate::accounts::UserId;
 use crate::db::{Columns, Connection};
 use crate::error::Result;
 use crate::mail;
-use crate::projects::{AllocationId, ProjectId, ledger};
+use crate::projects::{AllocationId, ProjectId};
 
 #[derive(Clone, Copy)]
 pub struct Payer {
@@ -100,29 +100,20 @@ pub async fn insert(
         begin: request.begin.map_or(now, |begin| begin.at(now, zone)),
     };
     let needs = &terms.needs;
-    let insert = sqlx::query(
-        "INSERT INTO submissions (id, terms, once, script) SELECT coalesce(max(id), 0) + 1, ?, ?, ? FROM jobs",
-    );
-    let first = insert
-        .bind(serde_json::to_string(&terms)?)
-        .bind(once)
-        .bind(script.text())
-        .execute(&mut *db)
-        .await?
-        .last_insert_rowid();
-    let indexes = request
-        .array
-        .as_ref()
-        .and_then(|array| array.indexes())
-        .map_or_else(|| Ok("[null]".into()), |all| serde_json::to_string(&all))?;
-    sqlx::query(
-        "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state,
-         gpu_type, gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at)
-         SELECT ?1 + key, ?1, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
-             coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2)), ?17, iif(coalesce(?14, ?17) IS NULL, ?13, NULL)
-         FROM json_each(?15)",
+    let indexes: Vec<_> = match request.array.as_ref().and_then(|array| array.indexes()) {
+        Some(all) => all.into_iter().map(Some).collect(),
+        None => vec![None],
+    };
+    // A trigger enters each job's hold in the ledger.
+    let last = sqlx::query(
+        "INSERT INTO submissions (id, terms, once, script) SELECT coalesce(max(id), 0) + 1, ?1, ?18, ?19 FROM jobs;
+         INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state, gpu_type,
+            gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at)
+         SELECT first + key, first, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
+            coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2)), ?17, iif(coalesce(?14, ?17) IS NULL, ?13, NULL)
+         FROM (SELECT max(id) AS first FROM submissions) CROSS JOIN json_each(?15)",
     )
-    .bind(first)
+    .bind(serde_json::to_string(&terms)?)
     .bind(payer.user.0)
     .bind(payer.project.0)
     .bind(payer.allocation.0)
@@ -140,12 +131,15 @@ pub async fn insert(
     } else {
         Some(terms.begin).filter(|begin| *begin > now)
     })
-    .bind(indexes)
+    .bind(serde_json::to_string(&indexes)?)
     .bind(request.has("mail-type").then(|| mail::jobs::stored(request.mail_types.iter().copied())))
     .bind(request.has("hold").then_some("owner"))
+    .bind(once)
+    .bind(script.text())
     .execute(&mut *db)
-    .await?;
-    ledger::hold_all(db, JobId(first)).await?;
+    .await?
+    .last_insert_rowid();
+    let first = last + 1 - indexes.len() as i64;
     if terms.dependency.is_some() {
         dependencies::review(db, JobId(first), None).await?;
     }

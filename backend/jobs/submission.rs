@@ -110,10 +110,13 @@ impl Submission {
                 .find(unknown)
                 .map(|_| Problem::new("edits", "An edit sets an option or a value that sbatch does not take.")),
         );
-        let script = self.script.as_ref().map(|text| self.overridden(Script::read(text, site), text));
-        let was = script.as_ref().map(|script| Draft::new(site, script, &Values::new(), &Values::new(), None).was);
+        // A bare script, as from sbatch, has no fields to be held against it.
+        let mixed = self.script.as_ref().filter(|_| !typed.is_empty());
+        let mixed = mixed.map(|text| self.overridden(Script::read(text, site), text));
+        let was = mixed.as_ref().map(|script| Draft::new(site, script, &Values::new(), &Values::new(), None).was);
+        let script = mixed.as_ref().or(self.script.as_ref()).map_or("", String::as_str);
         let edits = Some(&self.edits[..]).filter(|edits| (1..=MAX_EDITS).contains(&edits.len()));
-        let mut draft = Draft::new(site, &script.unwrap_or_default(), &typed, &was.unwrap_or_default(), edits);
+        let mut draft = Draft::new(site, script, &typed, &was.unwrap_or_default(), edits);
         draft.problems.extend(problems);
         draft
     }
@@ -131,7 +134,7 @@ impl Submission {
         let edits: Vec<_> = name.into_iter().chain(directory).collect();
         if !edits.is_empty() && !draft.script.text().is_empty() && request.edited(&edits).is_some() {
             let warnings = std::mem::take(&mut draft.script.warnings);
-            draft.script = Script::read(draft.script.edited(&edits).text(), site);
+            draft.script = draft.script.edited(&edits);
             draft.script.warnings = warnings;
         }
         draft

@@ -61,14 +61,6 @@ pub async fn append(
     Ok(())
 }
 
-/// The first hold of every job of a new submission.
-pub async fn hold_all(db: &mut Connection, submission: JobId) -> Result {
-    let sql = "INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
-        SELECT submitted_at, allocation_id, 'hold', held, id FROM jobs WHERE submission_id = ?";
-    sqlx::query(sql).bind(submission.0).execute(db).await?;
-    Ok(())
-}
-
 /// Frees all that a job holds. The caller sets its `held` to nothing.
 pub async fn release_all(db: &mut Connection, job: JobId, at: i64) -> Result {
     let sql = "INSERT INTO ledger (at, allocation_id, kind, amount, job_id)

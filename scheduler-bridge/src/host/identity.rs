@@ -247,8 +247,8 @@ impl Identity {
 
 /// Makes a folder if it is missing. Ownership is set each time, so that a crash halfway leaves nothing wrong.
 pub(super) fn provide(folder: &Path, uid: Option<u32>, gid: Option<u32>, mode: u32) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let now = folder.metadata()?;
+    let make = |_| DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| folder.metadata());
+    let now = folder.metadata().or_else(make)?;
     if uid.is_some_and(|uid| uid != now.uid()) || gid.is_some_and(|gid| gid != now.gid()) {
         chown(folder, uid, gid)?;
     }

@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use rustix::fs::{CWD, FileType, Mode, chmod, mknodat};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind_recursive,
+    mount_change, move_mount, open_tree, unmount,
+};
 use rustix::process::umask;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
@@ -27,16 +30,28 @@ fn enter_private_namespace() -> io::Result<()> {
 }
 
 /// Mounts each of the working folder's `folders` where any user can reach it, and returns the folder above them there.
-pub(super) fn stage(folders: &[&str]) -> io::Result<PathBuf> {
+pub(super) fn stage(folders: &[&str], with_cgroups: bool) -> io::Result<PathBuf> {
     enter_private_namespace()?;
+    // Bubblewrap reads the list of all mounts again for each one that it makes.
+    let _ = [STAGE, "/dev/pts"].map(|place| while unmount(place, UnmountFlags::DETACH).is_ok() {});
     cover(Path::new(STAGE))?;
+    if !with_cgroups {
+        let _ = bare_sys();
+    }
     for name in folders {
         attach(&Dir::open_ambient_dir(name, ambient_authority())?, &Path::new(STAGE).join(name))?;
     }
     if let Err(cause) = share_tunnel() {
-        tracing::warn!("jobs can have no network, because {TUNNEL} cannot be opened to them: {cause}");
+        eprintln!("jobs can have no network, because {TUNNEL} cannot be opened to them: {cause}");
     }
     Ok(STAGE.into())
+}
+
+/// Leaves out what is mounted beneath `/sys`, which no job needs. In a container that may not be allowed.
+fn bare_sys() -> io::Result<()> {
+    let bare = open_tree(CWD, "/sys", OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    unmount("/sys", UnmountFlags::DETACH)?;
+    Ok(move_mount(bare, "", CWD, "/sys", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 /// slirp4netns runs as a job's owner. Where the machine's node is root's alone, as in a container, it gets a copy.
@@ -61,7 +76,7 @@ pub(super) fn keep_reachable(folder: &Path) -> io::Result<()> {
 }
 
 fn cover(folder: &Path) -> io::Result<()> {
-    Ok(mount("gpuport", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755,size=64k")?)
+    Ok(mount("gpuport", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755,size=64m")?)
 }
 
 fn attach(folder: &Dir, place: &Path) -> io::Result<()> {

@@ -23,9 +23,12 @@ impl Shelf {
 
     /// The working folder is the data folder. Owners with uids of their own cannot reach it, so root mounts its folders
     /// elsewhere. Under the server's own uid, permissions keep nothing from a job, so what is the server's is private.
-    pub(super) fn open(as_root: bool) -> io::Result<Self> {
+    pub(super) fn open(as_root: bool, with_cgroups: bool) -> io::Result<Self> {
         if as_root {
-            return Ok(Self { path: mounts::stage(&FOLDERS.map(|folder| folder.0))?, private: Vec::new() });
+            return Ok(Self {
+                path: mounts::stage(&FOLDERS.map(|folder| folder.0), with_cgroups)?,
+                private: Vec::new(),
+            });
         }
         let path = std::env::current_dir()?;
         let private =
@@ -63,8 +66,8 @@ impl Shelf {
         self.path.join(format!("scratch/{job}"))
     }
 
-    /// The file that a job sees as `/etc/hosts`.
+    /// The file that a job sees as `/etc/hosts`. Under root it is in memory.
     pub fn hosts(&self, job: JobId) -> PathBuf {
-        self.path.join(format!("scratch/{job}.hosts"))
+        self.path.join(format!("{job}.hosts"))
     }
 }

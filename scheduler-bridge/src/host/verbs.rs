@@ -74,7 +74,8 @@ impl Verbs {
         let (here, as_root) = (Path::new("."), rustix::process::geteuid().is_root());
         let root =
             as_root.then(|| io::Result::Ok((Policy::load(here)?, File::open("/proc/self/ns/mnt")?))).transpose()?;
-        Ok(Self { spool: Spool::open(here)?, shelf: Shelf::open(as_root)?, cgroups: Cgroups::find(), root })
+        let cgroups = Cgroups::find();
+        Ok(Self { spool: Spool::open(here)?, shelf: Shelf::open(as_root, cgroups.is_some())?, cgroups, root })
     }
 
     /// After a spawn, this process is to become the `supervisor`.

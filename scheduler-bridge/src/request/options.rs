@@ -1,5 +1,7 @@
 //! The options of sbatch 22.05, and those that its pyxis plugin adds.
 
+use std::sync::LazyLock;
+
 use super::Setting;
 use crate::problem::{brief, by_likeness, listed};
 
@@ -39,8 +41,11 @@ pub enum Takes {
 }
 
 fn all() -> impl Iterator<Item = (&'static str, Takes)> {
-    let lists = [(WITH_VALUE, Takes::Value), (WITH_OPTIONAL_VALUE, Takes::OptionalValue), (FLAGS, Takes::Nothing)];
-    lists.into_iter().flat_map(|(names, takes)| names.split(' ').map(move |name| (name, takes)))
+    static ALL: LazyLock<Vec<(&str, Takes)>> = LazyLock::new(|| {
+        let lists = [(WITH_VALUE, Takes::Value), (WITH_OPTIONAL_VALUE, Takes::OptionalValue), (FLAGS, Takes::Nothing)];
+        lists.into_iter().flat_map(|(names, takes)| names.split(' ').map(move |name| (name, takes))).collect()
+    });
+    ALL.iter().copied()
 }
 
 fn looked_up(table: &'static str, key: &str) -> Option<(&'static str, Takes)> {
@@ -63,14 +68,14 @@ pub fn short(letter: char) -> Option<(&'static str, Takes)> {
 
 /// An option by its name or, as with getopt, by a beginning that no other has. The error says why there is none.
 pub fn long(name: &str) -> Result<(&'static str, Takes), String> {
+    if let Some(option) = exact(name) {
+        return Ok(option);
+    }
     let begun: Vec<_> = all().map(|option| option.0).filter(|full| full.starts_with(name)).collect();
-    match (exact(name), begun.as_slice()) {
-        (Some(option), _) => Ok(option),
-        (None, [only]) => exact(only).ok_or_else(String::new),
-        (None, []) => Err("sbatch has no such option".into()),
-        (None, several) => {
-            Err(format!("it could mean {}", listed(several.iter().map(|name| format!("--{name}")), "or")))
-        }
+    match begun.as_slice() {
+        [only] => exact(only).ok_or_else(String::new),
+        [] => Err("sbatch has no such option".into()),
+        several => Err(format!("it could mean {}", listed(several.iter().map(|name| format!("--{name}")), "or"))),
     }
 }
 

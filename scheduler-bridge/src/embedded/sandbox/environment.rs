@@ -18,7 +18,8 @@ pub(super) fn variables<'a>(Job { launch, identity, .. }: &Job<'a>, folder: &Pat
         ("LOGNAME", identity.name.clone()),
         ("SHELL", "/bin/bash".into()),
         ("BASH_ENV", format!("{PROGRAM_FOLDER}/bashrc")),
-        ("LANG", "C.UTF-8".into()),
+        // All that C.UTF-8 changes. With LANG, every program would open a dozen files more.
+        ("LC_CTYPE", "C.UTF-8".into()),
         ("TMPDIR", "/tmp".into()),
         ("PYTHONUNBUFFERED", "1".into()),
         ("OMP_NUM_THREADS", needs.cpus_per_task.to_string()),
