@@ -80,11 +80,15 @@ async fn serve(
         }
         if health.is_err() {
             let _ = db.execute("ROLLBACK").await;
-        } else if !verdicts.is_empty() {
-            committed.send_replace(());
         }
+        let changed = health.is_ok() && !verdicts.is_empty();
         for verdict in verdicts {
             let _ = verdict.send(health.as_ref().map(drop).map_err(|cause| anyhow!("cannot commit: {cause}").into()));
+        }
+        if changed {
+            // Those who wait for an answer go first.
+            tokio::task::yield_now().await;
+            committed.send_replace(());
         }
     }
 }

@@ -53,23 +53,33 @@ pub fn foresee(app: &App, actor: &Actor, request: &JobRequest, needs: &Needs, no
     }
 }
 
+/// The last of a submission's jobs that has not ended.
+#[derive(sqlx::FromRow)]
+struct LastTask {
+    submission: i64,
+    job: i64,
+    not_before: Option<i64>,
+    minutes: i64,
+    started_at: Option<i64>,
+    waits: String,
+}
+
 /// For each of the submissions, and those that they wait for: what it waits for, and when that should be over.
 async fn awaited(app: &App, submissions: &[JobId]) -> Result<HashMap<JobId, (Vec<JobId>, Option<i64>)>> {
     let query = sqlx::query_as(
         "WITH RECURSIVE above (id) AS (SELECT value FROM json_each(?)
             UNION SELECT w.on_submission_id FROM above JOIN waits w ON w.submission_id = above.id LIMIT ?)
-         SELECT above.id, j.id, j.not_before, j.time_limit_minutes,
-            (SELECT started_at FROM attempts WHERE job_id = j.id AND ended_at IS NULL),
-            (SELECT json_group_array(on_submission_id) FROM waits WHERE submission_id = above.id)
+         SELECT above.id AS submission, j.id AS job, j.not_before, j.time_limit_minutes AS minutes,
+            (SELECT started_at FROM attempts WHERE job_id = j.id AND ended_at IS NULL) AS started_at,
+            (SELECT json_group_array(on_submission_id) FROM waits WHERE submission_id = above.id) AS waits
          FROM above CROSS JOIN jobs j ON j.id = (SELECT max(id) FROM jobs WHERE submission_id = above.id AND ended_at IS NULL)
          ORDER BY above.id",
     );
     let query = query.bind(serde_json::to_string(submissions)?).bind(MAX_LINKS);
-    let last_tasks: Vec<(i64, i64, Option<i64>, i64, Option<i64>, String)> =
-        query.fetch_all(&mut *app.db.read().await?).await?;
+    let last_tasks: Vec<LastTask> = query.fetch_all(&mut *app.db.read().await?).await?;
     let (mut found, mut ends) = (HashMap::new(), HashMap::<JobId, i64>::new());
     // A job depends only on earlier ones.
-    for (submission, job, not_before, limit, started_at, waits) in last_tasks {
+    for LastTask { submission, job, not_before, minutes, started_at, waits } in last_tasks {
         let waits: Vec<JobId> = serde_json::from_str(&waits)?;
         let over = waits
             .iter()
@@ -81,7 +91,7 @@ async fn awaited(app: &App, submissions: &[JobId]) -> Result<HashMap<JobId, (Vec
             Some(1..) => not_before,
             _ => app.scheduler.outlook(JobId(job)).start,
         });
-        ends.extend(start.map(|start| (JobId(submission), start + Minutes(limit).seconds())));
+        ends.extend(start.map(|start| (JobId(submission), start + Minutes(minutes).seconds())));
         found.insert(JobId(submission), (waits, over));
     }
     Ok(found)

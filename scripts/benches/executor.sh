@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154
 # The embedded executor beside Slurm, HyperQueue and bubblewrap alone. scripts/bench sources this.
-# Each measurement takes the command that submits, so both schedulers go through the same steps.
+# Where the two sides are close, they take turns and the medians count, since a machine's speed drifts.
 
-rate() { awk -v count="$1" -v seconds="$(since "$2")" 'BEGIN { printf "%.1f", count / seconds }'; }
+rate() { awk -v count="$1" -v seconds="$(since "$2")" 'BEGIN { printf "%.1f\n", count / seconds }'; }
 
 # against LABEL UNIT VALUE PEER'S_VALUE PEER [TARGET]: TARGET is the least ratio, which for a time is the peer's to ours.
 against() {
@@ -12,11 +12,13 @@ against() {
         if (least != "") printf " (target %s×, %s)", least, (ratio >= least ? "met" : "MISSED") }')"
 }
 
-# submissions COUNT SBATCH...: how many a second, one process after another.
+# submissions SBATCH...: how many a second, out of 200 processes one after another.
 submissions() {
-    hyperfine -N --style none --runs "$1" --export-csv "$work/times" -n sbatch "${*:2} $work/empty.sh" 2>/dev/null ||
+    sync
+    sleep 1
+    hyperfine -N --style none --runs 200 --export-csv "$work/times" -n sbatch "$* $work/empty.sh" 2>/dev/null ||
         die "a submission failed"
-    awk -F, 'NR == 2 { printf "%.1f", 1 / $2 }' "$work/times"
+    awk -F, 'NR == 2 { printf "%.1f\n", 1 / $2 }' "$work/times"
 }
 
 # start_delay LOG SBATCH...: the median in ms, on an idle machine. LOG is the path of a job's output, with ID in it.
@@ -31,13 +33,8 @@ start_delay() {
     done | median | awk '{ printf "%.1f", 1000 * $1 }'
 }
 
-# finished COUNT IS_EMPTY COMMAND...: jobs a second, from the command that lets COUNT waiting jobs go until none is left.
-finished() {
-    local began=$EPOCHREALTIME
-    "${@:3}" >/dev/null
-    until "$2"; do sleep 0.1; done
-    rate "$1" "$began"
-}
+# block SBATCH...: takes all eight GPUs, so that later jobs wait. Prints the job's id.
+block() { "$@" --parsable --gres=gpu:a100:8 --wrap 'sleep 3000'; }
 
 # through_api COUNT: how many a second, from 16 clients.
 through_api() {
@@ -47,72 +44,92 @@ through_api() {
     rate "$1" "$began"
 }
 
-# Starting curl ten times a second would slow the jobs, so that waits until the last one has begun.
-portal_is_empty() { [[ -e $dir/data/homes/1/portal/jobs/$((blocker + 4000)) && $(api '/jobs?state=active') == '{"items":[]'* ]]; }
-slurm_is_empty() { [[ -z $(squeue -h -o %i) ]]; }
+# portal_finishes BLOCKER COUNT: jobs a second, from cancelling the blocker until the COUNT behind it have ended.
+portal_finishes() {
+    local began=$EPOCHREALTIME
+    api "/jobs/$1/cancel" -X POST >/dev/null
+    # Starting curl again and again would slow the jobs, so that waits until the last one has begun.
+    until [[ -e $folders/$(($1 + $2)) && $(api '/jobs?state=active') == '{"items":[]'* ]]; do sleep 0.1; done
+    rate "$2" "$began"
+    [[ $(api '/jobs?state=failed') == '{"items":[]'* ]] || die "jobs failed"
+}
+
+# slurm_finishes BLOCKER: the same for the first 300 of the 1,000 jobs behind it.
+slurm_finishes() {
+    seq $(($1 + 301)) $(($1 + 1000)) | xargs scancel
+    local began=$EPOCHREALTIME
+    scancel "$1"
+    while [[ $(squeue -h -o %i) ]]; do sleep 0.2; done
+    rate 300 "$began"
+}
+
+bubblewrap_alone() {
+    local began=$EPOCHREALTIME
+    seq "$1" | xargs -P8 -n1 bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev /bin/bash -c true
+    rate "$1" "$began"
+}
+
+start_slurm() {
+    ((EUID == 0)) || die "the Slurm to compare with needs root"
+    need_slurm
+    slurm=$work/slurm
+    chmod 755 "$work"
+    eval "$(TC_USERS=root TC_CONF=SchedulerParameters=batch_sched_delay=0,sched_min_interval=0 "$root/tests/slurm/test-cluster" up "$slurm")"
+}
 
 stop_slurm() {
     [[ -z ${slurm:-} ]] || "$root/tests/slurm/test-cluster" down "$slurm"
     slurm=
 }
 
-# Sets $slurm_delay, $slurm_rate and $slurm_finished.
-time_slurm() {
-    ((EUID == 0)) || die "the Slurm to compare with needs root"
-    need_slurm
-    slurm=$work/slurm
-    chmod 755 "$work"
-    eval "$(TC_USERS=root TC_CONF=SchedulerParameters=batch_sched_delay=0,sched_min_interval=0 "$root/tests/slurm/test-cluster" up "$slurm")"
-    local submit=(sbatch -A lab -D "$slurm/jobs") blocker
-    slurm_delay=$(start_delay "$slurm/jobs/slurm-ID.out" "${submit[@]}")
-    blocker=$("${submit[@]}" --parsable --gres=gpu:a100:8 --wrap 'sleep 600')
-    slurm_rate=$(submissions 1000 "${submit[@]}")
-    seq $((blocker + 301)) $((blocker + 1000)) | xargs scancel
-    slurm_finished=$(finished 300 slurm_is_empty scancel "$blocker")
-    stop_slurm
-}
-
 executor() {
     need ab:apache2-utils hyperfine:hyperfine ip:iproute2
     python_tools hyperqueue hyperqueue==0.27.0
-    local dir submit=("$gpuport" sbatch) blocker began ours short long hq_delay hq_finished slurm_delay slurm_rate slurm_finished
+    local dir folders blocker slurm_blocker delay short slurm_rate finished slurm_finished hq_delay hq_finished
     local header=$'#!/bin/bash\n#SBATCH --gres=gpu:a100:1 -t 1'
     echo "$header"$'\ntrue' >"$work/empty.sh"
     echo "$header"$'\necho $EPOCHREALTIME' >"$work/clock.sh"
-    echo "{\"script\": \"${header/$'\n'/\\n}\\ntrue\"}" >"$work/job.json"
-    time_slurm
-    # HyperQueue listens on every address, so it gets a network of its own.
-    unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
-        "$target/hyperqueue/bin/python" "$root/scripts/benches/time_hyperqueue.py" "$work" >"$work/hq" 2>&1 ||
-        die "HyperQueue failed: $(tail "$work/hq")"
-    read -r hq_delay hq_finished <"$work/hyperqueue"
-
+    printf '{"script": "%s"}' "$(sed -z 's/\n/\\n/g' "$work/empty.sh")" >"$work/job.json"
     dir=$(mktemp -d -p "$work")
-    printf '[gpus.a100]\nprice = 0.1\n[limits]\njobs_per_user = 200000\n[[nodes]]\nnames = "n"\ncpus = 8\nmemory = "8G"\ngpus = { a100 = 8 }\n' >"$dir/site.toml"
+    folders=$dir/data/homes/1/portal/jobs
+    printf '%s\n' '[limits]' 'jobs_per_user = 200000' '[gpus.a100]' 'price = 0.1' \
+        '[[nodes]]' 'names = "n"' 'cpus = 8' 'memory = "8G"' 'gpus = { a100 = 8 }' >"$dir/site.toml"
     start_portal "$dir" serve --site "$dir/site.toml"
     set_up_admin "$dir"
     export GPUPORT_URL=$url GPUPORT_TOKEN=$token
+    start_slurm
+    local ours=("$gpuport" sbatch) theirs=(sbatch -A lab -D "$slurm/jobs")
     echo "Jobs on 8 simulated GPUs, beside Slurm with batch_sched_delay=0,sched_min_interval=0"
-    ours=$(start_delay "$dir/data/homes/1/portal/jobs/ID/slurm-ID.out" "${submit[@]}")
-    against "from starting sbatch to the script's first instruction" " ms" "$ours" "$slurm_delay" Slurm 25
-    against "" " ms" "$ours" "$hq_delay" "HyperQueue, from a call in Python,"
 
-    blocker=$("${submit[@]}" --parsable --gres=gpu:a100:8 --wrap 'sleep 600')
-    short=$(submissions 1000 "${submit[@]}")
+    delay=$(start_delay "$folders/ID/slurm-ID.out" "${ours[@]}")
+    against "from starting sbatch to the script's first instruction" " ms" "$delay" \
+        "$(start_delay "$slurm/jobs/slurm-ID.out" "${theirs[@]}")" Slurm 25
+
+    blocker=$(block "${ours[@]}")
+    slurm_blocker=$(block "${theirs[@]}")
+    for _ in {1..5}; do
+        submissions "${ours[@]}" >>"$dir/submitted"
+        submissions "${theirs[@]}" >>"$dir/slurm"
+    done
+    short=$(median <"$dir/submitted") slurm_rate=$(median <"$dir/slurm")
     against "durable submissions, one sbatch after another" /s "$short" "$slurm_rate" Slurm 2
-    against "  through the API, 16 clients" /s "$(through_api 3000)" "$slurm_rate" Slurm 10
-    ours=$(finished 4000 portal_is_empty api "/jobs/$blocker/cancel" -X POST)
-    [[ $(api '/jobs?state=failed') == '{"items":[]'* ]] || die "jobs failed"
-    against "empty one-GPU jobs finished" /s "$ours" "$slurm_finished" Slurm 15
-    began=$EPOCHREALTIME
-    seq 4000 | xargs -P8 -n1 bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev /bin/bash -c true
-    against "" /s "$ours" "$(rate 4000 "$began")" "bubblewrap alone" 0.6
-    against "" /s "$ours" "$hq_finished" "HyperQueue, with no sandbox or journal,"
+    slurm_finished=$(slurm_finishes "$slurm_blocker")
+    stop_slurm
 
-    blocker=$("${submit[@]}" --parsable --gres=gpu:a100:8 --wrap 'sleep 600')
-    row "filling the queue with 100,000 jobs, through the API" "$(through_api 100000)/s"
-    long=$(submissions 1000 "${submit[@]}")
-    against "  one sbatch after another, behind them" /s "$long" "$short" "with a short queue" 0.5
+    for _ in {1..5}; do
+        portal_finishes "$blocker" 1000 >>"$dir/finished"
+        bubblewrap_alone 1000 >>"$dir/bare"
+        blocker=$(block "${ours[@]}")
+        through_api 1000 >>"$dir/posted"
+    done
+    finished=$(median <"$dir/finished")
+    against "  through the API, 16 clients" /s "$(median <"$dir/posted")" "$slurm_rate" Slurm 10
+    against "empty one-GPU jobs finished" /s "$finished" "$slurm_finished" Slurm 15
+    against "" /s "$finished" "$(median <"$dir/bare")" "bubblewrap alone" 0.6
+
+    row "filling the queue with 100,000 jobs, through the API" "$(through_api 99000)/s"
+    against "  one sbatch after another, behind them" /s "$(for _ in {1..5}; do submissions "${ours[@]}"; done | median)" \
+        "$short" "with a short queue" 0.5
     timed "  the queue's page" /queue
     timed "  the job form, with its estimate" '/jobs/new?command=true'
     timed "  an array of 1,001 tasks" /api/v1/jobs -H "Authorization: Bearer $token" --json '{"script": "#SBATCH -G 1 -t 1 -a 0-1000\ntrue"}'
@@ -121,6 +138,15 @@ executor() {
     api "/jobs/$blocker/cancel" -X POST >/dev/null
     until api "/jobs/$blocker" | grep -q '"state":"CANCELLED"'; do sleep 0.1; done
     stop_portal
+
+    # HyperQueue listens on every address, so it gets a network of its own.
+    unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
+        "$target/hyperqueue/bin/python" "$root/scripts/benches/time_hyperqueue.py" "$work" >"$work/hq" 2>&1 ||
+        die "HyperQueue failed: $(tail "$work/hq")"
+    read -r hq_delay hq_finished <"$work/hyperqueue"
+    echo "Beside HyperQueue, called from Python, with no sandbox and no journal"
+    against "start delay" " ms" "$delay" "$hq_delay" HyperQueue
+    against "empty jobs finished" /s "$finished" "$hq_finished" HyperQueue
 }
 
 # with_fresh_seed TEST: runs one of the tests, and prints its figures.

@@ -5,6 +5,7 @@ use leptos::prelude::*;
 
 use crate::Page;
 use crate::data::{CardUse, Cluster, GpuSupply, NodeUse, Outage, Point, Queue};
+use crate::frame::frame;
 use crate::ui::allocation::meter;
 use crate::ui::jobs::{Show, job_link, job_table};
 use crate::ui::plots::{in_words, plots};
@@ -107,9 +108,19 @@ pub(super) fn span(outage: &Outage) -> String {
 }
 
 fn outages(outages: &[Outage]) -> AnyView {
-    let line = |outage: &Outage| view! { <p>{format!("{} is out of service: {}. {}.", outage.what(), outage.reason.trim_end_matches('.'), span(outage))}</p> };
+    let line = |outage: &Outage| {
+        let (verb, span) = (if outage.from > Some(frame().now) { "will be" } else { "is" }, span(outage));
+        let span = if outage.from.is_some() { format!("from {span}") } else { span.to_lowercase() };
+        let text = format!("{} {verb} out of service {span}: {}", outage.what(), outage.reason);
+        view! { <p>{text}</p> }
+    };
     let lines = outages.iter().take(OUTAGES_SHOWN).map(line).collect_view();
-    view! { <div id="outages" hidden=outages.is_empty()>{notice(Tone::Warning, lines)}</div> }.into_any()
+    view! {
+        <div id="outages" hidden=outages.is_empty()>
+            {notice(Tone::Warning, lines)}
+        </div>
+    }
+    .into_any()
 }
 
 fn node(node: NodeUse, simulated: bool) -> impl IntoView {

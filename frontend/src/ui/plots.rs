@@ -23,8 +23,9 @@ fn amount(value: f32, unit: &str) -> String {
 
 /// Such as `97% busy · 31.2 GiB · 71 °C · 288 W`.
 pub fn in_words(reading: &Reading) -> String {
-    let values =
-        QUANTITIES.iter().filter_map(|(_, unit, _, value)| Some(amount(value(reading)?, unit).replace('%', "% busy")));
+    let values = QUANTITIES.iter().filter_map(|(_, unit, _, value)| {
+        Some(amount(value(reading)?, unit).replace('%', "% busy").replace(' ', "\u{a0}"))
+    });
     values.collect::<Vec<_>>().join(" · ")
 }
 

@@ -11,6 +11,7 @@ pub mod steps;
 mod supervisor;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -214,8 +215,8 @@ impl Scheduler for Embedded {
     fn cancel(&self, jobs: &[(JobId, Cancel)]) {
         let mut state = self.state();
         for &(job, when) in jobs {
-            if !state.jobs.contains_key(&job) {
-                state.jobs.insert(job, Stage::Withdrawn);
+            if let Entry::Vacant(stage) = state.jobs.entry(job) {
+                stage.insert(Stage::Withdrawn);
                 state.queue.take_out(job);
                 self.report(Event::Withdrawn { job });
             } else if when == Cancel::Always {

@@ -54,10 +54,9 @@ pub fn serve() -> io::Result<()> {
     let (verbs, null) = (Verbs::new()?, std::fs::File::options().read(true).write(true).open("/dev/null")?);
     while let Some(descriptor) = receive(io::stdin().as_fd())? {
         // If no process can start, the stream closes, and that one question fails.
+        let Some(stream) = descriptor.map(UnixStream::from) else { continue };
         // SAFETY: this process has one thread, so its child may do anything.
-        if let Some(stream) = descriptor.map(UnixStream::from)
-            && let Ok(ForkResult::Child) = unsafe { fork() }
-        {
+        if let Ok(ForkResult::Child) = unsafe { fork() } {
             // SAFETY: the default runs no code of ours.
             unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
             dup2_stdin(&null).and(dup2_stderr(&null))?;
