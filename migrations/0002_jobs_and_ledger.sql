@@ -76,14 +76,16 @@ CREATE TABLE submissions (
 CREATE UNIQUE INDEX submissions_once ON submissions (once)
 WHERE once IS NOT NULL;
 
--- What a submission's dependency still waits for.
+-- Whose start or end has a submission's dependency looked at again.
 CREATE TABLE waits (
     submission_id INTEGER NOT NULL REFERENCES submissions,
     on_submission_id INTEGER NOT NULL REFERENCES submissions,
-    PRIMARY KEY (submission_id, on_submission_id)
+    -- One of its jobs, or 0 for every one.
+    on_job_id INTEGER NOT NULL,
+    PRIMARY KEY (submission_id, on_submission_id, on_job_id)
 ) STRICT, WITHOUT ROWID;
 
-CREATE INDEX waits_by_awaited ON waits (on_submission_id);
+CREATE INDEX waits_by_awaited ON waits (on_submission_id, on_job_id);
 
 -- A job that waits or runs has no `ended_at`. This table is also the queue of calls to the scheduler.
 CREATE TABLE jobs (

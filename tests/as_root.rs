@@ -209,3 +209,9 @@ async fn sensors_are_plotted_and_tell_of_an_idle_card() {
     require_root();
     crate::sensors::readings_are_plotted_and_the_owner_of_an_idle_card_is_told().await;
 }
+
+#[tokio::test]
+async fn a_passing_fault_of_the_machine_fails_no_job() {
+    require_root();
+    crate::faults::a_passing_fault_of_the_machine_fails_no_job().await;
+}

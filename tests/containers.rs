@@ -66,7 +66,29 @@ pub async fn an_image_is_pulled_cached_and_run_in_the_same_isolation(tools: &str
         "cannot be pulled from docker.io",
     );
 
+    let step = format!(
+        "srun -n 2 -O {option} --container-mounts=data:/in sh -c 'echo $SLURM_PROCID $(cat /mark /in/file)' | sort"
+    );
+    portal.member(&admin, "stepper", "starter").await;
+    let stepper = portal.api("stepper");
+    let job = stepper
+        .submit(script("", &format!("mkdir ~/data; echo own > ~/data/file\n{step}; ls /mark 2>/dev/null; true")))
+        .await;
+    assert!(stepper.ends_as(job, "COMPLETED").await.ends_with("tiny:1\n0 inside own\n1 inside own\n"));
+    assert_has(
+        &api.refusal("/jobs", script("", "srun --container-image=a.io#b true")).await,
+        "cannot be pulled from a.io",
+    );
+
     drop(server);
+    let catching = "trap 'echo warned; exit 0' USR1; sleep 600 & wait";
+    for (options, commands) in [
+        (format!("{option} --signal=B:USR1@56 --container-save=warned.sqsh"), catching.into()),
+        (format!("{option} --signal=USR1@56"), format!("sh -c \"{catching}\"; sleep 1")),
+        ("--signal=USR1@56".into(), format!("srun {option} sh -c \"{catching}\"")),
+    ] {
+        assert_eq!(run(&format!("-t 1 {options}"), &commands).await, "warned\n", "{options}");
+    }
     let named = format!("{option} --container-name=mine --container-remap-root --container-save=saved.sqsh");
     assert_eq!(run(&named, "id -u; echo changed > /mark").await, "0\n");
     assert_eq!(run("--container-name=mine --container-workdir=/bin", "cat ../mark").await, "changed\n");

@@ -104,6 +104,22 @@ async fn after_a_reboot_jobs_end_as_node_fail_unless_they_asked_for_a_requeue() 
     );
 }
 
+pub async fn a_passing_fault_of_the_machine_fails_no_job() {
+    let mounts =
+        "mount -t tmpfs none /mnt; cp \"$(command -v bwrap)\" /mnt; mount --bind /mnt/bwrap \"$(command -v bwrap)\"";
+    let (portal, _) = Portal::with_admin(Setup { mounts: mounts.into(), ..Setup::default() }).await;
+    let api = portal.api("admin");
+    let first = api.batch("-G 1 -a 0-9 --hold --no-requeue", "true").await;
+    portal.shell("chmod a-x /mnt/bwrap");
+    api.order(first, "release?array=true").await;
+    api.says(first + 9, "until an admin mends").await;
+    portal.shell("chmod a+x /mnt/bwrap");
+    for job in first..first + 10 {
+        api.ends_as(job, "COMPLETED").await;
+    }
+    portal.admin_says(&["verify"]);
+}
+
 pub async fn setting_the_clock_changes_no_charge() {
     let mounts = "mount -t tmpfs none /mnt; echo +0 > /mnt/offset
         export LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketimeMT.so.1) FAKETIME_TIMESTAMP_FILE=/mnt/offset

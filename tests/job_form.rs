@@ -62,7 +62,7 @@ async fn without_scripts_an_uploaded_file_fills_the_form_and_fixes_are_buttons()
     }
     let launched =
         admin.fill(&page, "/jobs/new", &[("command", "srun --container-image=ubuntu sleep 600")], None).await;
-    assert_has(&launched.text(), "A container is for the whole job");
+    assert_has(&launched.text(), "no container runtime");
     let page = admin.fill(&launched, "/jobs/new", &[("command", "sleep 600"), ("action", "preview")], None).await.ok();
     assert_has(&page.text(), "At once");
     // A double click makes one job.

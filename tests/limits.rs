@@ -30,6 +30,9 @@ pub async fn cpus_memory_processes_and_logs_are_bounded(ordinary: bool) {
     api.ends_as(modest, "COMPLETED").await;
     assert_has(api.job(modest).await["verdict"].as_str().unwrap(), "Asked for 200 MiB of memory, used 1");
 
+    let workers = "perl -e 'vec($x, 150 << 20, 8) = 1; for (1..40) { fork or select(undef, undef, undef, 0.05), exit for 1..6; 1 while wait > 0 }'";
+    api.ends_as(api.batch("-G 1 --mem=190M", workers).await, "COMPLETED").await;
+
     let count = "perl -e 'while (defined(my $child = fork)) { $child or sleep 60, exit; last if ++$n > 99 } print $n; $| = 1; sleep 1'";
     let jobs = [api.batch("-G 1", count).await, api.batch("-G 1", count).await];
     for job in jobs {
@@ -59,13 +62,20 @@ async fn a_job_that_passes_a_quota_is_stopped_and_one_that_tidies_up_is_not() {
             .await;
         api.ends_as(job, "FAILED").await;
         assert_has(api.says(job, "quota of 20").await["reason"].as_str().unwrap(), named);
-        api.run("sleep 1; rm -f /projects/starter/big").await;
+        api.run(
+            "for n in 1 2 3 4 5; do head -c 18M /dev/zero > /tmp/own; sleep 0.3; done; rm -f /projects/starter/big",
+        )
+        .await;
+    }
+    for hidden in ["exec 3> /tmp/gone; rm /tmp/gone; head -c 30M /dev/zero >&3", "sleep 2; fallocate -l 1100M ~/taken"]
+    {
+        api.says(api.batch("-G 1", &format!("{hidden}; sleep 600")).await, "quota of 20").await;
     }
     let upload = async || api.send(api.request(Method::POST, "/uploads/small").body("#!/bin/sh")).await;
     assert_has(&upload().await.1.to_string(), "past its quota");
     assert!(api.get("/storage").await["home_bytes"].as_u64() > Some(20 << 20));
     assert_has(&admin.get("/account/storage").await.text(), "of 20.0 MiB");
-    api.run("rm ~/big").await;
+    api.run("rm ~/big ~/taken").await;
     assert_eq!(upload().await.0, 201);
 }
 

@@ -42,8 +42,8 @@ impl Client {
         })
     }
 
-    /// Posts `body`, if there is one. A refusal is an answer too, which holds `error`.
-    pub fn call(&self, path: &str, body: Option<&Value>) -> Result<Value> {
+    /// Posts `body`, if there is one. Returns the status and the answer. A refusal is one too, which holds `error`.
+    pub fn call(&self, path: &str, body: Option<&Value>) -> Result<(u16, Value)> {
         let (url, authorization) = (format!("{}/api/v1{path}", self.base), &self.authorization);
         let response = match body {
             Some(body) => self
@@ -56,6 +56,9 @@ impl Client {
         };
         let mut response = response.with_context(|| format!("cannot reach the portal at {}", self.base))?;
         let answer = serde_json::from_slice(&response.body_mut().read_to_vec()?);
-        answer.ok().with_context(|| format!("{} is no portal; it answers {}", self.base, response.status()))
+        answer
+            .ok()
+            .map(|answer| (response.status().as_u16(), answer))
+            .with_context(|| format!("{} is no portal; it answers {}", self.base, response.status()))
     }
 }

@@ -102,9 +102,9 @@ fn wait(client: &Client, first: i64) -> u8 {
     let (mut id, mut worst, mut pause) = (first, 0, POLLS[0]);
     loop {
         match client.call(&format!("/jobs/{id}"), None) {
-            Ok(job) if id == first && !report(&job) => return 1,
-            Ok(job) if id != first && job["task"]["array"] != first => return worst,
-            Ok(job) if !job["ended_at"].is_null() => {
+            Ok((200 | 404, job)) if id != first && job["task"]["array"] != first => return worst,
+            Ok((400..500, refusal)) => return u8::from(!report(&refusal)),
+            Ok((200, job)) if !job["ended_at"].is_null() => {
                 (id, worst) = (id + 1, worst.max(job["exit_code"].as_u64().map_or(1, |code| code as u8)));
             }
             _ => {
@@ -127,7 +127,7 @@ pub fn run(words: &[String]) -> Result<ExitCode> {
     }
     let client = Client::from_environment()?;
     let submission = submission(&request, given("wrap").and_then(|wrap| wrap.value.as_deref()), rest)?;
-    let answer = client
+    let (_, answer) = client
         .call(if given("test-only").is_some() { "/jobs/check" } else { "/jobs?brief=true" }, Some(&submission))?;
     if !report(&answer) {
         return Ok(ExitCode::FAILURE);

@@ -117,7 +117,6 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
             format!("\nCreate the first admin with this link, which works once:\n\n    {link}\n")
         }),
     };
-    jobs::engine::resume(&app, clock::now()).await?;
     tokio::spawn(machine::sensors::run(app.clone()));
     tokio::spawn(jobs::engine::run(app.clone(), events));
     tokio::spawn(chores::run(app.clone()));

@@ -19,8 +19,8 @@ pub const UNKNOWN: i64 = i64::MAX;
 enum Status {
     /// From this time on.
     Met(i64),
-    /// For a job of this submission.
-    Waits(i64),
+    /// For this submission. Nothing changes before this job of it does.
+    Waits((i64, i64)),
     Never(String),
     Missing(String),
 }
@@ -35,15 +35,17 @@ async fn status(db: &mut Connection, Condition { when, job, task, delay_minutes 
     );
     let found: Option<(i64, i64, i64)> = query.bind(job.0).bind(task).fetch_optional(&mut *db).await?;
     let Some((submission, first, last)) = found else { return Ok(Status::Missing(format!("there is no job {name}"))) };
-    let mut any = async |sql: &'static str| {
-        sqlx::query(sql).bind(first).bind(last).fetch_optional(&mut *db).await.map(|row| row.is_some())
-    };
-    if any("SELECT 1 FROM jobs WHERE state = 'PENDING' AND id BETWEEN ? AND ?").await?
-        || (*when != When::Started && any("SELECT 1 FROM jobs WHERE state = 'RUNNING' AND id BETWEEN ? AND ?").await?)
-    {
-        return Ok(Status::Waits(submission));
+    let query = sqlx::query_as(
+        "SELECT (SELECT max(id) FROM jobs WHERE state = 'PENDING' AND id BETWEEN ?1 AND ?2),
+            (SELECT max(id) FROM jobs WHERE state = 'RUNNING' AND id BETWEEN ?1 AND ?2)",
+    );
+    let (waiting, running): (Option<i64>, Option<i64>) = query.bind(first).bind(last).fetch_one(&mut *db).await?;
+    if let Some(job) = waiting.or(running.filter(|_| *when != When::Started)) {
+        return Ok(Status::Waits((submission, job)));
     }
-    Ok(match (when, any("SELECT 1 FROM jobs WHERE state <> 'COMPLETED' AND id BETWEEN ? AND ?").await?) {
+    let failed =
+        sqlx::query("SELECT 1 FROM jobs WHERE state <> 'COMPLETED' AND id BETWEEN ? AND ?").bind(first).bind(last);
+    Ok(match (when, failed.fetch_optional(&mut *db).await?.is_some()) {
         (When::Succeeded | When::TaskSucceeded, true) => Status::Never(format!("job {name} did not succeed")),
         (When::Failed, false) => Status::Never(format!("job {name} did not fail")),
         (When::Started, _) if *delay_minutes > 0 => {
@@ -98,14 +100,14 @@ pub async fn hopeless(db: &mut Connection, request: &JobRequest) -> Result<Optio
     Ok(why.map(|why| (written.into(), format!("The dependency can never be met: {why}."))))
 }
 
-/// Lets the jobs with these ids go, or cancels them. Returns the submissions that they still wait for.
+/// Lets the jobs with these ids go, or cancels them. Returns what they still wait for.
 async fn settle(
     db: &mut Connection,
     (first, last): (i64, i64),
     all: &[Status],
     any: bool,
     begin: i64,
-) -> Result<Vec<i64>> {
+) -> Result<Vec<(i64, i64)>> {
     let met = all.iter().map(|status| if let Status::Met(at) = status { Some(*at) } else { None });
     let met = if any {
         met.flatten().min()
@@ -126,7 +128,7 @@ async fn settle(
     Ok(Vec::new())
 }
 
-fn awaited(all: &[Status]) -> impl Iterator<Item = i64> {
+fn awaited(all: &[Status]) -> impl Iterator<Item = (i64, i64)> {
     all.iter().filter_map(|status| if let Status::Waits(on) = status { Some(*on) } else { None })
 }
 
@@ -146,8 +148,8 @@ pub async fn review(db: &mut Connection, submission: JobId, change: Option<Chang
     let (own, common): (Vec<_>, Vec<_>) = conditions.into_iter().partition(|each| is_array && by_task(each));
     let mut common = statuses(db, &common, None).await?;
     if singleton {
-        let earlier = sqlx::query_scalar(
-            "SELECT submission_id FROM jobs WHERE user_id = ? AND ended_at IS NULL AND name = ? AND id < ?
+        let earlier = sqlx::query_as(
+            "SELECT submission_id, id FROM jobs WHERE user_id = ? AND ended_at IS NULL AND name = ? AND id < ?
              ORDER BY id DESC LIMIT 1",
         );
         let earlier =
@@ -159,8 +161,8 @@ pub async fn review(db: &mut Connection, submission: JobId, change: Option<Chang
         waits.extend(settle(db, (submission.0, row.try_get("last")?), &common, any, begin).await?);
     } else {
         // While an array goes on, the change of one of its tasks concerns one of ours at most.
-        waits.extend(awaited(&common).chain(awaited(&statuses(db, &own, None).await?)));
-        let only = change.filter(|(changed, _)| waits.contains(changed)).and_then(|(_, index)| index);
+        waits.extend(awaited(&common).chain(awaited(&statuses(db, &own, None).await?).map(|(array, _)| (array, 0))));
+        let only = change.filter(|(changed, _)| waits.contains(&(*changed, 0))).and_then(|(_, index)| index);
         let tasks = sqlx::query_as(match only {
             Some(_) => {
                 "SELECT id, array_index FROM jobs WHERE submission_id = ?1 AND +not_before = ?2 AND array_index = ?3"
@@ -170,11 +172,11 @@ pub async fn review(db: &mut Connection, submission: JobId, change: Option<Chang
         let tasks: Vec<(i64, u32)> = tasks.bind(submission.0).bind(UNKNOWN).bind(only).fetch_all(&mut *db).await?;
         for (id, index) in tasks {
             let all = [common.clone(), statuses(db, &own, Some(index)).await?].concat();
-            waits.extend(settle(db, (id, id), &all, any, begin).await?);
+            settle(db, (id, id), &all, any, begin).await?;
         }
     }
     sqlx::query("DELETE FROM waits WHERE submission_id = ?").bind(submission.0).execute(&mut *db).await?;
-    let insert = sqlx::query("INSERT INTO waits (submission_id, on_submission_id) SELECT ?, value FROM json_each(?)");
+    let insert = sqlx::query("INSERT INTO waits SELECT ?, value ->> 0, value ->> 1 FROM json_each(?)");
     insert.bind(submission.0).bind(serde_json::to_string(&waits)?).execute(db).await?;
     Ok(())
 }
@@ -182,8 +184,8 @@ pub async fn review(db: &mut Connection, submission: JobId, change: Option<Chang
 /// Reviews whatever waits for a job that has just started or ended.
 pub async fn after_change(db: &mut Connection, job: JobId) -> Result {
     let query = sqlx::query_as(
-        "SELECT w.submission_id, j.submission_id, j.array_index
-         FROM jobs j JOIN waits w ON w.on_submission_id = j.submission_id WHERE j.id = ?",
+        "SELECT DISTINCT w.submission_id, j.submission_id, j.array_index
+         FROM jobs j CROSS JOIN waits w ON w.on_submission_id = j.submission_id AND w.on_job_id IN (0, j.id) WHERE j.id = ?",
     );
     for (submission, changed, index) in query.bind(job.0).fetch_all(&mut *db).await? {
         review(db, JobId(submission), Some((changed, index))).await?;

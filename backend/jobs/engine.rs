@@ -33,10 +33,26 @@ struct Engine {
     swept_at: i64,
     /// The version that the scheduler has.
     conditions: Option<String>,
+    /// The highest job that existed before this turn.
+    highest: JobId,
+    /// More events wait than were last recorded.
+    behind: bool,
+    resumed: bool,
 }
 
-/// Comes before any call to the scheduler.
-pub async fn resume(app: &App, now: i64) -> Result {
+/// What the tables ask for, besides new jobs.
+#[derive(sqlx::FromRow)]
+struct Due {
+    next_expiry: Option<i64>,
+    next_release: Option<i64>,
+    stops: bool,
+    /// JSON: jobs, each with its new time limit.
+    limits: String,
+    version: String,
+    highest: i64,
+}
+
+async fn resume(app: &App, now: i64) -> Result {
     let mut db = app.db.read().await?;
     let running = sqlx::query_as("SELECT id, restarts FROM jobs WHERE state = 'RUNNING'").fetch_all(&mut *db).await?;
     let past = sqlx::query_as(
@@ -52,8 +68,8 @@ pub async fn resume(app: &App, now: i64) -> Result {
 
 pub async fn run(app: App, mut events: UnboundedReceiver<Event>) {
     let mut commits = app.db.commits();
-    let (unrecorded, submitted, again, swept_at, conditions) = Default::default();
-    let mut engine = Engine { app, unrecorded, submitted, again, swept_at, conditions };
+    let (unrecorded, submitted, again, swept_at, conditions, highest, behind, resumed) = Default::default();
+    let mut engine = Engine { app, unrecorded, submitted, again, swept_at, conditions, highest, behind, resumed };
     let mut rested = Instant::now();
     loop {
         let turn = async {
@@ -61,6 +77,7 @@ pub async fn run(app: App, mut events: UnboundedReceiver<Event>) {
                 engine.unrecorded.extend(
                     std::iter::from_fn(|| events.try_recv().ok()).take(BATCH.saturating_sub(engine.unrecorded.len())),
                 );
+                engine.behind = engine.unrecorded.len() >= BATCH;
                 if (1..BATCH).contains(&engine.unrecorded.len()) {
                     rested = Instant::now() + GATHER;
                 }
@@ -94,13 +111,15 @@ impl Engine {
         let (app, rest) = (self.app.clone(), self.again.len().saturating_sub(BATCH));
         let tickets = tickets::read(&app, &self.again[rest..], self.submitted, BATCH).await?;
         let due = sqlx::query_as(
-            "SELECT (SELECT min(ends_at) FROM allocations WHERE ends_at > ?),
-                (SELECT min(not_before) FROM jobs WHERE ended_at IS NULL AND not_before IS NOT NULL),
-                EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL AND stop IS NOT NULL),
-                (SELECT json_group_array(json_array(id, time_limit_minutes)) FROM jobs WHERE ended_at IS NULL AND relimited),
-                coalesce((SELECT value FROM settings WHERE name = ?), '')",
+            "SELECT (SELECT min(ends_at) FROM allocations WHERE ends_at > ?) AS next_expiry,
+                (SELECT min(not_before) FROM jobs WHERE ended_at IS NULL AND not_before IS NOT NULL) AS next_release,
+                EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL AND stop IS NOT NULL) AS stops,
+                (SELECT json_group_array(json_array(id, time_limit_minutes)) FROM jobs
+                    WHERE ended_at IS NULL AND relimited) AS limits,
+                coalesce((SELECT value FROM settings WHERE name = ?), '') AS version,
+                coalesce((SELECT max(id) FROM jobs), 0) AS highest",
         );
-        let (next_expiry, next_release, stops, limits, version): (Option<i64>, Option<i64>, bool, String, String) =
+        let Due { next_expiry, next_release, stops, limits, version, highest } =
             due.bind(self.swept_at).bind(conditions::VERSION).fetch_one(&mut *app.db.read().await?).await?;
         for (job, limit) in serde_json::from_str::<Vec<_>>(&limits)? {
             app.scheduler.set_time_limit(job, limit);
@@ -121,13 +140,17 @@ impl Engine {
         }
         // A large array is handed over a batch a turn, so that events are recorded meanwhile.
         let more = rest > 0 || tickets.len() >= BATCH;
-        self.submitted = tickets.iter().map(|ticket| ticket.job).fold(self.submitted, JobId::max);
+        let passed = tickets.iter().map(|ticket| ticket.job).chain((!more).then_some(self.highest));
+        (self.submitted, self.highest) = (passed.fold(self.submitted, JobId::max), JobId(highest));
         self.again.truncate(rest);
         if !tickets.is_empty() {
             app.scheduler.submit(tickets);
         }
         if next_release.is_some_and(|at| at <= now) {
             self.release(now).await?;
+        } else if !more && !self.resumed {
+            resume(&app, now).await?;
+            self.resumed = true;
         }
         let next = [next_expiry, next_release, more.then_some(now)].into_iter().flatten().min();
         Ok(Duration::from_secs(next.map_or(MINUTE, |at| (at - now).clamp(0, MINUTE)).unsigned_abs()))
@@ -172,13 +195,19 @@ impl Engine {
     }
 
     async fn stop(&self) -> Result {
-        // From the back of the queue, so that none of them starts in the room that an earlier one leaves.
-        let query = sqlx::query_as(
-            "SELECT id, stop IN ('cancel', 'requeue') FROM jobs WHERE ended_at IS NULL AND stop IS NOT NULL
-             ORDER BY id DESC LIMIT ?",
-        );
-        let stops: Vec<(i64, bool)> = query.bind(4 * BATCH as i64).fetch_all(&mut *self.app.db.read().await?).await?;
-        let stop = |(job, always)| (JobId(job), if always { Cancel::Always } else { Cancel::IfWaiting });
+        // The waiting ones of a large cancel were all withdrawn at once, and are still being recorded.
+        let query = sqlx::query_scalar::<_, String>(match self.behind {
+            true => {
+                "SELECT json_group_array(json_array(id, stop)) FROM jobs WHERE state = 'RUNNING' AND +stop IS NOT NULL"
+            }
+            false => {
+                "SELECT json_group_array(json_array(id, stop)) FROM jobs WHERE ended_at IS NULL AND stop IS NOT NULL"
+            }
+        });
+        let marked = query.fetch_one(&mut *self.app.db.read().await?).await?;
+        let stops: Vec<(JobId, &str)> = serde_json::from_str(&marked)?;
+        let stop =
+            |(job, stop)| (job, if ["cancel", "requeue"].contains(&stop) { Cancel::Always } else { Cancel::IfWaiting });
         self.app.scheduler.cancel(&stops.into_iter().map(stop).collect::<Vec<_>>());
         Ok(())
     }

@@ -71,7 +71,7 @@ async fn awaited(app: &App, submissions: &[JobId]) -> Result<HashMap<JobId, (Vec
             UNION SELECT w.on_submission_id FROM above JOIN waits w ON w.submission_id = above.id LIMIT ?)
          SELECT above.id AS submission, j.id AS job, j.not_before, j.time_limit_minutes AS minutes,
             (SELECT started_at FROM attempts WHERE job_id = j.id AND ended_at IS NULL) AS started_at,
-            (SELECT json_group_array(on_submission_id) FROM waits WHERE submission_id = above.id) AS waits
+            (SELECT json_group_array(DISTINCT on_submission_id) FROM waits WHERE submission_id = above.id) AS waits
          FROM above CROSS JOIN jobs j ON j.id = (SELECT max(id) FROM jobs WHERE submission_id = above.id AND ended_at IS NULL)
          ORDER BY above.id",
     );

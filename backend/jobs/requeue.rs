@@ -51,8 +51,10 @@ pub async fn fate(db: &mut Connection, run: Run, stop: Option<&str>, outcome: &O
     if matches!(state, JobState::Requeued | JobState::NodeFail) && stop != Some("cancel") {
         let submission = JobId(waiting(db, run.job).await?.submission_id);
         let asked = state == JobState::Requeued || stop == Some("requeue");
-        fate.again =
-            store::terms(db, submission).await?.recipe.requeue.unwrap_or(asked) && run.restarts + 1 < MAX_ATTEMPTS;
+        // One that the machine could not start has not run, whatever its options say.
+        let unstarted = state == JobState::Requeued && outcome.elapsed_seconds == 0;
+        let wanted = unstarted || store::terms(db, submission).await?.recipe.requeue.unwrap_or(asked);
+        fate.again = wanted && run.restarts + 1 < MAX_ATTEMPTS;
     }
     if state == JobState::Requeued && !fate.again {
         let reason = format!("It was not requeued: it has --no-requeue, or has had {MAX_ATTEMPTS} attempts.");

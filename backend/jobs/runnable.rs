@@ -5,11 +5,12 @@ use std::path::Path;
 
 use clap::Parser;
 use kernels::Kernel;
+use scheduler_bridge::container::Image;
 use scheduler_bridge::draft::{COMMAND, Draft};
 use scheduler_bridge::problem::{Edit, Fix, Problem, brief};
 use scheduler_bridge::rules::Needs;
 use scheduler_bridge::script::Script;
-use scheduler_bridge::site::Kind;
+use scheduler_bridge::site::{Executor, Kind};
 use scheduler_bridge::units::{MebiBytes, Minutes};
 
 use crate::accounts::Actor;
@@ -24,12 +25,17 @@ pub fn missing_interpreter(first_line: &str) -> Option<&str> {
         .then_some(program)
 }
 
-/// One sandbox holds the whole job, so a step cannot have an image of its own.
-fn step_in_container(script: &Script) -> Option<Problem> {
-    let mut calls = (1..).zip(script.text().lines()).filter(|(_, line)| line.trim_start().starts_with("srun "));
-    let (number, _) = calls.find(|(_, line)| line.contains(" --container-"))?;
-    let cause = "A container is for the whole job here. Move srun's --container options to #SBATCH lines.";
-    Some(Problem::new("script", cause).on_line(Some(number)))
+/// The containers that the script's commands ask of srun.
+fn step_containers(executor: &Executor, script: &Script) -> Option<Problem> {
+    let images = Image::in_steps(script.body())?;
+    let cause = match executor.container_runtime {
+        None => "srun cannot honour its --container options: this machine has no container runtime.".into(),
+        Some(_) if script.request.has("container-image") => {
+            "Give the --container options either on #SBATCH lines or to srun.".into()
+        }
+        Some(_) => images.iter().find_map(|image| executor.bars(image))?,
+    };
+    Some(Problem::new("script", cause))
 }
 
 /// By the files that a job's `module` command reads.
@@ -55,7 +61,7 @@ pub fn module_warning(script: &Script) -> Option<Problem> {
 pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Problem>> {
     let mut problems = draft.problems.clone();
     problems.extend(app.scheduler.fault().map(|fault| Problem::new("", fault)));
-    problems.extend(step_in_container(&draft.script));
+    problems.extend(step_containers(&app.machine.site.executor, &draft.script));
     if !draft.has_work() && !draft.script.text().is_empty() {
         problems.push(Problem::new("command", "Give the command to run."));
     }

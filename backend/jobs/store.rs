@@ -94,7 +94,7 @@ pub async fn insert(
         needs: Needs { time_limit: needs.time_limit.min(Needs::LONGEST), ..needs },
         preset,
         output: Output::of(request, &home),
-        recipe: Recipe::of(request, arguments, &home),
+        recipe: Recipe::of(script, arguments, &home),
         array_limit: request.array.as_ref().and_then(|array| array.limit),
         dependency: request.dependency.clone(),
         begin: request.begin.map_or(now, |begin| begin.at(now, zone)),

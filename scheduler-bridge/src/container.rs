@@ -8,6 +8,7 @@ use crate::request::JobRequest;
 const DOCKER_HUB: &str = "docker.io";
 const FILE_ENDINGS: [&str; 3] = [".sqsh", ".squashfs", ".sif"];
 const MAX_NAME_BYTES: usize = 200;
+const MAX_STEP_IMAGES: usize = 100;
 /// Before the name of a container in its owner's cache. No registry's name starts so.
 const NAMED: &str = "@";
 
@@ -52,6 +53,16 @@ impl Image {
         }
         let registry = registry.to_lowercase().replace("registry-1.docker.io", DOCKER_HUB);
         Ok(Self::Remote { registry, path: path.into() })
+    }
+
+    /// Those that a script's commands ask for by name, or nothing if none asks for a container.
+    pub fn in_steps(commands: &str) -> Option<Vec<Self>> {
+        let lines = || commands.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let values = lines().flat_map(|line| line.split("--container-image").skip(1));
+        let words = values.filter_map(|rest| shlex::Shlex::new(rest.strip_prefix(['=', ' '])?).next());
+        let images = words.take(MAX_STEP_IMAGES).flat_map(|word| Self::read(&word));
+        (lines().any(|line| line.contains("srun")) && lines().any(|line| line.contains("--container-")))
+            .then(|| images.collect())
     }
 }
 
@@ -124,6 +135,10 @@ mod tests {
         for text in ["a#../b", "a#b c", "user@a#b", "#b", "a#", "a#b#c", "a#-b", "oras://a/b"] {
             assert!(Image::read(text).is_err(), "{text}");
         }
+        let steps =
+            "# srun --container-image=a\nsrun -n 2 \\\n --container-image 'b.io#c' x; srun --container-image=$LATER y";
+        assert_eq!(Image::in_steps(steps), Some(vec![remote("b.io", "c").unwrap()]));
+        assert_eq!(Image::in_steps("srun true\n# --container-image=a"), None);
         assert_eq!(option_for(&cache_name("a:5000", "b/c:d")), "a:5000#b/c:d");
     }
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::container::Container;
+use crate::container::{Container, Image};
 use crate::output;
 use crate::request::{JobRequest, Signal};
+use crate::script::Script;
 
 /// Options that Slurm shows to a script only if they were given.
 const ECHOED: [(&str, &str); 7] = [
@@ -28,11 +29,14 @@ pub struct Recipe {
     /// `--requeue` or `--no-requeue`.
     pub requeue: Option<bool>,
     pub container: Option<Container>,
+    /// To be pulled beforehand. Nothing if no step runs in a container.
+    pub step_images: Option<Vec<Image>>,
 }
 
 impl Recipe {
     /// `home` is the owner's, as the job sees it.
-    pub fn of(request: &JobRequest, arguments: Vec<String>, home: &str) -> Self {
+    pub fn of(script: &Script, arguments: Vec<String>, home: &str) -> Self {
+        let request = &script.request;
         let echoed = ECHOED.iter().filter_map(|(option, name)| Some(((*name).into(), request.text(option)?.into())));
         let memory = request.memory.filter(|memory| memory.option() != "mem").map(|memory| {
             (format!("SLURM_{}", memory.option().to_uppercase().replace('-', "_")), memory.mb.0.to_string())
@@ -44,6 +48,7 @@ impl Recipe {
             warning: request.signal.clone(),
             requeue: request.requeue(),
             container: Container::of(request).and_then(Result::ok),
+            step_images: Image::in_steps(script.body()),
         }
     }
 }

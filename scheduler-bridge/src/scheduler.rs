@@ -14,8 +14,8 @@ use crate::rules::{Cap, Needs};
 use crate::units::{GpuSeconds, JobId, MebiBytes, Minutes};
 
 pub trait Scheduler: Send + Sync {
-    /// Tells what is on record, once and before any other call. A run that the scheduler does not know is reported as
-    /// ended.
+    /// Tells what is on record, once all waiting jobs have been submitted. None starts before. A run that the scheduler
+    /// does not know is reported as ended.
     fn resume(&self, running: &[Run], past: &[PastUse]);
 
     fn set_conditions(&self, conditions: Conditions);

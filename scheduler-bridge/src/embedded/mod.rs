@@ -35,6 +35,8 @@ use crate::units::{JobId, MebiBytes, Minutes};
 const TICK: Duration = Duration::from_secs(1);
 /// A forecast stands for this many times as long as it took to make, so a long queue slows nothing down.
 const FORECAST_REST: u32 = 50;
+const LONG_QUEUE: usize = 10_000;
+const JOINING: &str = "Joining the queue";
 
 #[derive(Clone)]
 pub struct Embedded(Arc<Shared>);
@@ -46,6 +48,7 @@ struct Shared {
     clock: fn() -> i64,
     events: mpsc::UnboundedSender<Event>,
     state: Mutex<State>,
+    probing: tokio::sync::Mutex<()>,
 }
 
 struct State {
@@ -56,6 +59,8 @@ struct State {
     readings: Vec<CardReading>,
     forecast: Forecast,
     fault: Option<String>,
+    resumed: bool,
+    foresight_rest: Option<Instant>,
 }
 
 enum Stage {
@@ -121,9 +126,26 @@ impl Embedded {
         clock: fn() -> i64,
     ) -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         let (events, receiver) = mpsc::unbounded_channel();
-        let (jobs, conditions, readings, forecast, fault) = Default::default();
-        let state = Mutex::new(State { queue: Queue::new(&machine), jobs, conditions, readings, forecast, fault });
-        let this = Self(Arc::new(Shared { machine, host, spool: Spool::open(data_dir)?, clock, events, state }));
+        let (jobs, conditions, readings, forecast, fault, resumed, foresight_rest) = Default::default();
+        let state = Mutex::new(State {
+            queue: Queue::new(&machine),
+            jobs,
+            conditions,
+            readings,
+            forecast,
+            fault,
+            resumed,
+            foresight_rest,
+        });
+        let this = Self(Arc::new(Shared {
+            machine,
+            host,
+            spool: Spool::open(data_dir)?,
+            clock,
+            events,
+            state,
+            probing: Default::default(),
+        }));
         for launch in this.0.spool.launches()?.into_iter().filter(|launch| launch.start.ticket.job != probe::JOB) {
             let mut state = this.state();
             state.queue.occupy(launch.start.clone());
@@ -157,7 +179,8 @@ impl Embedded {
     /// Follows every change to the queue.
     fn start_what_can(&self, state: &mut State) {
         state.forecast.current = false;
-        while state.fault.is_none()
+        while state.resumed
+            && state.fault.is_none()
             && let Some(start) = state.queue.start_next(self.now())
         {
             let access = state.access(&start.ticket);
@@ -184,6 +207,8 @@ impl Scheduler for Embedded {
         for run in running.iter().filter(|run| !state.jobs.contains_key(&run.job)) {
             self.report(Event::Ended { run: *run, outcome: spool::lost() });
         }
+        state.resumed = true;
+        self.start_what_can(&mut state);
     }
 
     fn set_conditions(&self, conditions: Conditions) {
@@ -245,18 +270,27 @@ impl Scheduler for Embedded {
             Some(Stage::Started(_)) => Outlook { reason: "About to start".into(), start: Some(self.now()) },
             Some(Stage::Withdrawn) => unplanned("Being cancelled"),
             None if state.fault.is_some() => unplanned("No job can start until an admin mends the machine"),
-            None => {
-                state.forecast(self.now()).outlooks.get(&job).cloned().unwrap_or_else(|| unplanned("Joining the queue"))
-            }
+            None => state.forecast(self.now()).outlooks.get(&job).cloned().unwrap_or_else(|| unplanned(JOINING)),
         }
     }
 
     fn foresee(&self, ticket: Ticket) -> Outlook {
-        let (mut state, job) = (self.state(), JobId(i64::MAX));
+        let (mut state, job, began) = (self.state(), JobId(i64::MAX), Instant::now());
+        // Behind a very long queue, the last job's outlook stands in while this rests.
+        if state.foresight_rest.is_some_and(|rest| began < rest) {
+            let forecast = state.forecast(self.now());
+            return forecast
+                .turns
+                .last()
+                .and_then(|last| forecast.outlooks.get(last))
+                .cloned()
+                .unwrap_or_else(|| unplanned(JOINING));
+        }
         state.queue.add(Ticket { job, ..ticket });
         let found = state.queue.forecast(self.now()).find(|(each, _)| *each == job);
         state.queue.take_out(job);
-        found.map_or_else(|| unplanned(""), |(_, outlook)| outlook)
+        state.foresight_rest = (state.queue.len() > LONG_QUEUE).then(|| began + FORECAST_REST * began.elapsed());
+        found.map_or_else(|| unplanned(JOINING), |(_, outlook)| outlook)
     }
 
     fn turns(&self) -> Arc<[JobId]> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Embedded, Orders, Start, State};
+use super::{Embedded, Launch, Orders, Start, State};
 use crate::host::Owner;
 use crate::rules::Needs;
 use crate::scheduler::{JobState, Placement, Ticket};
@@ -13,13 +13,13 @@ use crate::units::{JobId, MebiBytes, Minutes};
 
 /// No real job and no real account has the id 0.
 pub const JOB: JobId = JobId(0);
-pub const DISK_FULL: &str = "No job can start, because the data folder's disk is full. Free some space on it.";
+const DISK_FULL: &str = "No job can start, because the data folder's disk is full. Free some space on it.";
 const LOG: &str = "slurm-0.out";
 const RETRY: Duration = Duration::from_secs(5);
 
 impl Embedded {
     pub(super) async fn watch_sandbox(&self) {
-        if let Some(fault) = self.probe().await {
+        if let Some(fault) = self.probe(None).await {
             self.suspend(&mut self.state(), fault);
         }
     }
@@ -34,17 +34,20 @@ impl Embedded {
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(RETRY).await;
-                let fault = this.probe().await;
+                let fault = this.probe(None).await;
                 let mut state = this.state();
                 state.fault = fault;
                 if state.fault.is_none() {
+                    this.start_what_can(&mut state);
                     return tracing::info!("jobs can start again");
                 }
             }
         });
     }
 
-    async fn probe(&self) -> Option<String> {
+    /// With the cards and the network of the launch that it is `like`.
+    pub(super) async fn probe(&self, like: Option<&Launch>) -> Option<String> {
+        let _alone = self.0.probing.lock().await;
         let owner = Owner { name: "probe".into(), ..Owner::default() };
         let ticket = Ticket {
             job: JOB,
@@ -53,8 +56,10 @@ impl Embedded {
             script: "#!/bin/bash".into(),
             ..Ticket::default()
         };
-        let placement = Placement { node: "probe".into(), ..Placement::default() };
-        let launch = self.launch(Start { ticket, placement, cores: vec![0], at: self.now() }, Default::default());
+        let (cards, access) =
+            like.map(|like| (like.start.placement.cards.clone(), like.access.clone())).unwrap_or_default();
+        let placement = Placement { node: "probe".into(), cards, ..Placement::default() };
+        let launch = self.launch(Start { ticket, placement, cores: vec![0], at: self.now() }, access);
         let _ = self.0.spool.remove(JOB);
         let outcome = self.follow(&launch, watch::channel(Orders::default()).1, &|| ()).await;
         let _ = self.0.spool.remove(JOB);
@@ -71,6 +76,8 @@ impl Embedded {
         let cause = if printed.is_empty() { reason } else { printed };
         let fix = if cause.contains("cannot run bwrap") {
             "Install bubblewrap 0.8 or later (apt install bubblewrap)."
+        } else if !cause.contains("namespace") && !cause.contains("Unknown option") && !cause.contains("uid map") {
+            "It is tried again every few seconds."
         } else {
             "It needs bubblewrap 0.8 or later, and user namespaces. On Ubuntu 24.04 and later, allow them to \
              /usr/bin/bwrap in an AppArmor profile; in a container, run it privileged."

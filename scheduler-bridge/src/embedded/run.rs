@@ -1,6 +1,6 @@
 //! Follows one job from its start to its outcome.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, Interest};
@@ -22,19 +22,31 @@ impl Embedded {
             let Start { at, placement, ticket, .. } = &launch.start;
             // Only once there is a record, so that a job which is known to run can be picked up.
             let started = || this.report(Event::Started { run, at: *at, placement: placement.clone() });
-            let outcome = match this.follow(&launch, given, &started).await {
-                Ok(outcome) => outcome,
-                // The job is not at fault, and the rest of the queue would fail after it.
-                Err(error) if error.kind() == ErrorKind::StorageFull => {
+            let followed = this.follow(&launch, given, &started).await;
+            // If an empty job cannot start in its place either, the rest of the queue would fail after this one.
+            let fault = match &followed {
+                Ok(outcome) if outcome.state != JobState::Failed || outcome.exit_code.is_some() => None,
+                _ => this.probe(Some(&launch)).await,
+            };
+            let outcome = match (followed, fault) {
+                (Ok(outcome), None) => outcome,
+                (Err(error), None) => {
+                    started();
+                    not_started(&error)
+                }
+                (Ok(outcome), Some(fault)) => {
+                    this.suspend(&mut this.state(), fault);
+                    Outcome {
+                        state: if outcome.elapsed_seconds == 0 { JobState::Requeued } else { outcome.state },
+                        ..outcome
+                    }
+                }
+                (Err(_), Some(fault)) => {
                     let mut state = this.state();
                     state.jobs.remove(&run.job);
                     state.queue.finish(run.job, 0);
                     state.queue.add(ticket.clone());
-                    return this.suspend(&mut state, super::probe::DISK_FULL.into());
-                }
-                Err(error) => {
-                    started();
-                    not_started(&error)
+                    return this.suspend(&mut state, fault);
                 }
             };
             let mut state = this.state();
@@ -85,7 +97,7 @@ impl Embedded {
             }
         }
         let outcome = self.0.spool.outcome(job)?;
-        if outcome.state == JobState::NodeFail
+        if (outcome.state == JobState::NodeFail || self.0.spool.has_scratch(job))
             && let Err(error) = self.0.host.clear(job).await
         {
             tracing::warn!(%job, "cannot remove the job's scratch folder: {error}");

@@ -89,6 +89,10 @@ impl Spool {
         statat(&self.0, format!("{job}.record"), AtFlags::SYMLINK_NOFOLLOW).is_ok()
     }
 
+    pub fn has_scratch(&self, job: JobId) -> bool {
+        statat(&self.0, format!("../scratch/{job}"), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
     /// Returns the supervisor's ends of the pipe and the record.
     pub fn create(&self, launch: &Launch) -> io::Result<(File, File)> {
         let job = launch.start.ticket.job;
@@ -121,6 +125,10 @@ impl Spool {
             File::from(self.file(job, "record", OFlags::RDONLY)?).read_to_end(&mut bytes)?;
             match serde_json::from_slice(bytes.get(OUTCOME_BYTES..).unwrap_or_default()) {
                 Ok(launch) => launches.push(launch),
+                Err(cause) if cause.is_data() => {
+                    let advice = "Start the version that ran it, until the job has ended";
+                    return Err(io::Error::other(format!("cannot read the record of job {job} ({cause}). {advice}")));
+                }
                 // A supervisor syncs its record before it starts anything, so this job never ran.
                 Err(_) => self.remove(job)?,
             }
@@ -130,8 +138,8 @@ impl Spool {
 
     /// How a job ended, if its supervisor is gone.
     pub fn outcome(&self, job: JobId) -> io::Result<Outcome> {
-        let mut line = [0; OUTCOME_BYTES];
-        File::from(self.file(job, "record", OFlags::RDONLY)?).read_exact(&mut line)?;
+        let mut line = Vec::new();
+        File::from(self.file(job, "record", OFlags::RDONLY)?).take(OUTCOME_BYTES as u64).read_to_end(&mut line)?;
         Ok(serde_json::from_slice(&line).unwrap_or_else(|_| lost()))
     }
 

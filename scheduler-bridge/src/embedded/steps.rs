@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
-use super::sandbox::REQUEUE_MARK;
+use super::sandbox::{REQUEUE_MARK, Runtime};
+use crate::container::Container;
 use crate::output::{Names, expand};
 use crate::problem::brief;
 use crate::request::{JobRequest, Setting, options};
@@ -83,9 +84,8 @@ pub fn srun(words: &[String]) -> io::Result<ExitCode> {
     let (request, overlap, command) = read(words).map_err(io::Error::other)?;
     let (program, arguments) = command.split_first().ok_or_else(|| io::Error::other("give the command to run"))?;
     let refuse = |why: String| Err(io::Error::other(why));
-    if request.has("container-image") || request.has("container-name") {
-        return refuse("a container is for the whole job here; give its options on #SBATCH lines".into());
-    } else if request.nodes.is_some_and(|nodes| nodes.min > 1) {
+    let container = Container::of(&request).transpose().map_err(|(_, why)| io::Error::other(why))?;
+    if request.nodes.is_some_and(|nodes| nodes.min > 1) {
         return refuse("the job has one node".into());
     }
     let asked = request.count("ntasks").or(request.count("ntasks-per-node"));
@@ -111,7 +111,9 @@ pub fn srun(words: &[String]) -> io::Result<ExitCode> {
 
     let mut children = Vec::new();
     for rank in 0..tasks {
-        let mut task = Command::new(program);
+        let prefix = container.as_ref().map(|each| in_container(each, &request, rank)).transpose()?.unwrap_or_default();
+        let mut task = Command::new(prefix.first().unwrap_or(program));
+        task.args(prefix.iter().chain([program]).skip(1));
         let counts = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"].map(|name| (name, tasks));
         let ranks = ["SLURM_PROCID", "SLURM_LOCALID"].map(|name| (name, rank));
         let rest = [("SLURM_CPUS_PER_TASK", per_task), ("SLURM_STEP_ID", std::process::id() as usize)];
@@ -127,6 +129,22 @@ pub fn srun(words: &[String]) -> io::Result<ExitCode> {
         children.push(task.spawn().map_err(|cause| io::Error::other(format!("{}: {cause}", brief(program))))?);
     }
     attend(children)
+}
+
+/// The first task alone saves the container.
+fn in_container(container: &Container, request: &JobRequest, rank: usize) -> io::Result<Vec<String>> {
+    let runtime = serde_json::from_str::<Runtime>(&variable(Runtime::VARIABLE));
+    let mut runtime =
+        runtime.map_err(|_| io::Error::other("a step gets a container only if the job's own script asks for it"))?;
+    let here =
+        std::env::current_dir()?.join(request.text("chdir").unwrap_or_default()).components().collect::<PathBuf>();
+    let here = here.display().to_string();
+    if here != variable("SLURM_SUBMIT_DIR") {
+        runtime.base.clone_from(&here);
+    }
+    let writable = container.writable || container.save.is_some();
+    let own = Container { save: container.save.clone().filter(|_| rank == 0), writable, ..container.clone() };
+    Ok(runtime.prefix(&own, &here, std::process::id()))
 }
 
 fn redirect(task: &mut Command, request: &JobRequest, rank: usize) -> io::Result<()> {

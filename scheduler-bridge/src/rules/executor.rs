@@ -2,9 +2,9 @@
 //! Where only a wish goes unmet, that is a warning.
 
 use super::{Court, Examination, Finding, gpu_option};
-use crate::container::{Container, Image};
+use crate::container::Container;
 use crate::output::Output;
-use crate::problem::{Fix, listed};
+use crate::problem::Fix;
 use crate::request::{JobRequest, When};
 use crate::site::Executor;
 
@@ -34,16 +34,7 @@ fn container(executor: &Executor, request: &JobRequest) -> Option<Finding> {
             cannot(first, &format!("--{first}: this machine has no container runtime"))
         }
         Err((option, why)) => Finding::new(option, option, why),
-        Ok(Container { image: Some(Image::Remote { registry, .. }), .. })
-            if !executor.registries.iter().any(|listed| listed.eq_ignore_ascii_case(&registry)) =>
-        {
-            let allowed = match executor.registries.as_slice() {
-                [] => "This site lists no registry; use a .sqsh or .sif file".into(),
-                all => format!("This site lists {}", listed(all, "and")),
-            };
-            Finding::new("registry", "container-image", format!("Images cannot be pulled from {registry}. {allowed}."))
-        }
-        Ok(_) => return None,
+        Ok(container) => Finding::new("registry", "container-image", executor.bars(&container.image?)?),
     };
     Some(finding.or_try(options().map(Fix::remove).reduce(Fix::and)))
 }

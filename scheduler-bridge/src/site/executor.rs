@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{memory, time};
+use crate::container::Image;
+use crate::problem::listed;
 use crate::units::{MebiBytes, Minutes};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -48,6 +50,19 @@ impl Default for Executor {
             container_runtime: None,
             registries: Vec::new(),
         }
+    }
+}
+
+impl Executor {
+    /// Why the image cannot be had, if it is in a registry that is not listed.
+    pub fn bars(&self, image: &Image) -> Option<String> {
+        let Image::Remote { registry, .. } = image else { return None };
+        let allowed = match self.registries.as_slice() {
+            all if all.iter().any(|listed| listed.eq_ignore_ascii_case(registry)) => return None,
+            [] => "This site lists no registry; use a .sqsh or .sif file".into(),
+            all => format!("This site lists {}", listed(all, "and")),
+        };
+        Some(format!("Images cannot be pulled from {registry}. {allowed}."))
     }
 }
 

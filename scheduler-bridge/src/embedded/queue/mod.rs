@@ -60,6 +60,8 @@ struct Line {
     gpus: i64,
     gpu_types: Vec<String>,
     caps: Vec<String>,
+    /// The time limit, to within a factor of two.
+    length: u32,
 }
 
 /// A job and what it was given.
@@ -117,6 +119,10 @@ impl Queue {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
     pub fn note(&mut self, past: &PastUse) {
         self.shares.add(&past.project, past.user, past.charged, past.at);
     }
@@ -132,6 +138,7 @@ impl Queue {
             gpus: needs.gpus,
             gpu_types: needs.gpu_types.keys().cloned().collect(),
             caps: ticket.caps.iter().map(|cap| cap.key.clone()).collect(),
+            length: needs.time_limit.0.max(1).ilog2(),
         };
         let known = self.lines.get_key_value(&line);
         let alike = known.and_then(|(_, jobs)| jobs.values().next_back()).filter(|last| last.ticket.needs == *needs);
@@ -241,21 +248,25 @@ impl Queue {
     fn startable(&self, now: i64) -> Option<(JobId, &Choice)> {
         let mut plan = Plan::new(self, now);
         // Jobs are planned only once one behind them is seen to have room, which on a full machine none has.
-        let (mut ahead, mut planned) = (Vec::new(), 0);
-        for (_, _, job) in self.turns(LINE_DEPTH).take(50 * DEPTH) {
-            ahead.push(job);
+        let (mut ahead, mut planned, mut capped) = (Vec::new(), 0, HashSet::new());
+        for (line, _, job) in self.turns(LINE_DEPTH).take(50 * DEPTH) {
+            ahead.push((line, job));
             if !plan.has_room(job) {
                 continue;
             }
-            for job in ahead.drain(..) {
+            for (line, job) in ahead.drain(..) {
+                // Of the jobs that wait for their own limit, only the first keeps hardware from others.
+                let waits_for_cap = plan.is_capped(job) && !capped.insert(line);
+                if waits_for_cap || (planned == DEPTH && !plan.has_room(job)) {
+                    continue;
+                }
                 match plan.best(job) {
                     Some((start, choice)) if start == now => return Some((job.ticket.job, choice)),
-                    Some(_) if planned + 1 == DEPTH => return None,
-                    Some(best) => {
+                    Some(best) if planned < DEPTH => {
                         plan.book(&job.ticket, best);
                         planned += 1;
                     }
-                    None => {}
+                    _ => {}
                 }
             }
         }

@@ -90,6 +90,10 @@ impl<'a> Plan<'a> {
         job.choices.iter().any(|choice| self.lack(&job.ticket, choice).is_none())
     }
 
+    pub fn is_capped(&mut self, job: &'a Waiting) -> bool {
+        job.ticket.caps.iter().any(|cap| self.timeline(Resource::Cap(&cap.key, cap.limit)).free_now() < cap.takes)
+    }
+
     fn earliest(&mut self, ticket: &'a Ticket, choice: &'a Choice) -> Option<i64> {
         let (length, mut start) = (self.queue.length(ticket.needs.time_limit), self.now);
         loop {

@@ -139,3 +139,19 @@ fn the_power_cap_counts_each_card_at_its_limit() {
     assert_eq!(queue.started(0), [1, 3]);
     queue.expect(0, 2, "power cap", Some(HOUR));
 }
+
+#[test]
+fn free_hardware_is_not_hidden_by_many_jobs_that_cannot_use_it() {
+    let mut queue = queue_with("");
+    for job in 0..2000 {
+        let cap = Cap { key: format!("array {}", job / 100), limit: 1, takes: 1, reason: String::new() };
+        queue.add(of(job as u32 / 100, "lab", Ticket { caps: vec![cap], ..queue.ticket(job, "a100", 1, 1) }));
+    }
+    queue.add(of(99, "lab", Ticket { queued_at: 30 * 24 * HOUR, ..queue.ticket(5000, "l40s", 1, 1) }));
+    assert!(queue.started(0).contains(&5000));
+
+    let mut queue = queue_with("");
+    queue.outages = vec![Outage { node: None, card: None, window: Some((2 * HOUR, 3 * HOUR)), reason: String::new() }];
+    (1..=100).for_each(|job| queue.ask(job, "a100", 1, if job < 100 { 24 } else { 1 }));
+    assert_eq!(queue.started(0), [100]);
+}

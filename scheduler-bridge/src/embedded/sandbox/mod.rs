@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub(super) use container::Runtime;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::spool::Launch;
@@ -115,7 +116,11 @@ impl Job<'_> {
             plan.add(&[&"--setenv", &name, &value]);
         }
         if let Some(container) = &ticket.recipe.container {
-            self.contain(&mut plan, container, &folder)?;
+            let prefix = self.runtime(&mut plan)?.prefix(container, &folder.to_string_lossy(), 0);
+            plan.command.extend(prefix.into_iter().map(OsString::from));
+        } else if ticket.recipe.step_images.is_some() {
+            let runtime = serde_json::to_string(&self.runtime(&mut plan)?)?;
+            plan.add(&[&"--setenv", &Runtime::VARIABLE, &runtime]);
         }
         plan.command.push(SCRIPT.into());
         plan.command.extend(ticket.recipe.arguments.iter().map(OsString::from));

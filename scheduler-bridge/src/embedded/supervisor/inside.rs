@@ -11,6 +11,9 @@ use rustix::process::{Signal, pidfd_send_signal};
 /// Bubblewrap's own process is 1.
 const SCRIPT: u32 = 2;
 
+/// They stand around a container, and pass every signal on to its script.
+const FORWARDERS: [&str; 2] = ["contain", "starter"];
+
 pub struct Inside(OwnedFd);
 
 pub struct Process {
@@ -50,8 +53,17 @@ impl Process {
         mask("SigCgt") >> (signal.as_raw() - 1) & 1 == 1
     }
 
-    fn parent(&self) -> Option<u64> {
-        field(&self.status, "PPid")
+    pub fn is_parent_of(&self, child: &Self) -> bool {
+        field(&child.status, "PPid") == Some(self.id.into())
+    }
+
+    fn is_named(&self, names: &[&str]) -> bool {
+        text(&self.status, "Name").is_some_and(|name| names.contains(&name))
+    }
+
+    /// A link to each.
+    pub fn open_files(&self) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.folder.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path())
     }
 }
 
@@ -86,12 +98,11 @@ impl Inside {
     /// `--signal`: for the script's shell alone or, as in Slurm, for the tasks of srun. Without any, Slurm would tell
     /// nobody. Here the programs that catch the signal get it.
     pub fn warn(&self, signal: Signal, shell_only: bool) {
-        let steps = self.processes().into_iter().filter(|process| text(&process.status, "Name") == Some("srun"));
-        let steps: Vec<_> = steps.map(|step| Some(u64::from(step.id))).collect();
+        let steps: Vec<_> = self.processes().into_iter().filter(|process| process.is_named(&["srun"])).collect();
         self.signal(signal, |process| match steps.is_empty() {
             _ if shell_only => process.id == SCRIPT,
-            true => process.catches(signal),
-            false => steps.contains(&process.parent()),
+            true => process.catches(signal) && !process.is_named(&FORWARDERS),
+            false => steps.iter().any(|step| step.is_parent_of(process)),
         });
     }
 }

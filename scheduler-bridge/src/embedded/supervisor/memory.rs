@@ -57,11 +57,18 @@ fn mapped(process: &Process, counted: &HashMap<u64, u64>) -> u64 {
 
 /// The size of each open memfd, by inode.
 fn memory_files(processes: &[Process]) -> HashMap<u64, u64> {
-    let open = processes.iter().flat_map(|process| fs::read_dir(process.folder.join("fd"))).flatten().flatten();
-    let in_memory = open.map(|entry| entry.path()).filter(|link| {
+    let in_memory = processes.iter().flat_map(Process::open_files).filter(|link| {
         link.read_link().is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
     });
     in_memory.flat_map(|link| link.metadata()).map(|status| (status.ino(), status.blocks() * 512)).collect()
+}
+
+/// Between vfork and exec, a child shows its waiting parent's memory as its own.
+fn is_borrowing(child: &Process, processes: &[Process]) -> bool {
+    let same = |parent: &Process| {
+        ["VmData", "RssAnon"].iter().all(|name| field(&parent.status, name) == field(&child.status, name))
+    };
+    processes.iter().any(|parent| parent.is_parent_of(child) && parent.status.contains("\nState:\tD") && same(parent))
 }
 
 impl Meter {
@@ -104,7 +111,13 @@ impl Meter {
             kib(&shares, &["Pss_Anon", "SwapPss"])
                 + if kib(&shares, &["Pss_Shmem"]) > 0 { mapped(process, &files) } else { 0 }
         };
-        let exact = at_least.max(stored + processes.iter().map(share).sum::<u64>());
+        let shares: Vec<_> =
+            processes.iter().filter(|each| !is_borrowing(each, processes)).map(|each| (each, share(each))).collect();
+        // The pages of a process that ended meanwhile were counted again in the shares of later ones.
+        let still = |(process, share): (&Process, u64)| {
+            share.min(kib(&process.file("status"), &["RssAnon", "VmSwap", "RssShmem"]))
+        };
+        let exact = at_least.max(stored + shares.into_iter().map(still).sum::<u64>());
         self.rest = Some(began + REST * began.elapsed());
         Use { at_least: exact, at_most: exact }
     }

@@ -108,7 +108,8 @@ fn attempt(job: &Job, watch: &mut Watch, logs: Logs, cgroups: Option<&Cgroups>) 
             watch.follow(sandbox, hosts)
         })
     };
-    if let Some(pull) = job.pull()? {
+    for image in job.images() {
+        let Some(pull) = job.pull(image)? else { continue };
         match stage(pull, None)? {
             Outcome { state: JobState::Completed, .. } => {}
             Outcome { state: JobState::Failed, reason: None, .. } => {

@@ -1,6 +1,11 @@
 //! Keeps a job from filling the disk, on any file system. Measuring a folder is slow, so it is done only when the disk
 //! has filled by enough that a quota could have been passed.
+//!
+//! Other jobs write to a home and a project's folder too. So a job answers only for as much of such a folder's growth
+//! past its quota as it wrote, anywhere, in the same time.
 
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
@@ -10,79 +15,133 @@ use crate::embedded::sandbox::Job;
 use crate::host::disk;
 use crate::units::MebiBytes;
 
-/// What a job may write while a folder that it shares is too full, so that a job can still tidy up.
+/// What a job may add to a shared folder that is too full, so that a job can still tidy up.
 const LEEWAY: u64 = 16 << 20;
+/// Space can be taken without writing, by fallocate. A home that grows by this and a tenth of its quota stops all of its
+/// owner's jobs.
+const UNEXPLAINED: u64 = 1 << 30;
 /// Others may free space as fast as the job fills it, so a folder is measured this often at least.
 const RECOUNT: Duration = Duration::from_secs(60);
 /// A folder rests this many times as long as it took to measure.
 const REST: u32 = 10;
 
-struct Quota {
-    what: String,
+struct Counter {
     folders: Vec<PathBuf>,
-    most: MebiBytes,
-    /// Others write there too.
-    shared: bool,
+    most: u64,
     /// At the last count: the folder's size, the disk's use, when that was, and how long it took.
     last: Option<(u64, u64, Instant, Duration)>,
 }
 
-impl Quota {
-    fn is_passed(&mut self) -> bool {
-        let (on_disk, most) = (disk::used(&self.folders[0]), self.most.bytes());
+impl Counter {
+    /// Nothing while the last count stands. A folder on a disk that holds less than its quota counts as empty.
+    fn size(&mut self) -> Option<u64> {
+        let on_disk = disk::used(&self.folders[0]);
+        if on_disk <= self.most {
+            return Some(0);
+        }
         let due = self.last.is_none_or(|(size, then, at, took)| {
             at.elapsed() >= REST * took
-                && (size + on_disk.saturating_sub(then) > most || at.elapsed() >= RECOUNT + REST * REST * took)
+                && (size + on_disk.saturating_sub(then) > self.most || at.elapsed() >= RECOUNT + REST * REST * took)
         });
-        if on_disk > most && due {
-            let began = Instant::now();
-            self.last = Some((disk::size_of(&self.folders), on_disk, Instant::now(), began.elapsed()));
-        }
-        on_disk > most && self.last.is_some_and(|(size, ..)| size > most)
+        let began = Instant::now();
+        let size = due.then(|| disk::size_of(&self.folders))?;
+        self.last = Some((size, on_disk, Instant::now(), began.elapsed()));
+        Some(size)
     }
 }
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Scratch,
+    Home,
+    Project,
+}
+
+struct Quota {
+    kind: Kind,
+    what: String,
+    most: MebiBytes,
+    /// At the last count: its size, and what the job had written when that began.
+    last: Option<(u64, u64)>,
+    /// Past the quota: how much it has grown, and how much of that the job could have written.
+    grown: u64,
+    blamed: u64,
+}
+
 pub struct Quotas {
-    /// After each round: the quota that is passed, if any, and whether its folder is shared.
-    rounds: Receiver<Option<(String, bool)>>,
-    /// What the job had written when the last round that found all well began, and when the present one did.
-    written: [u64; 2],
+    quotas: Vec<Quota>,
+    /// The size of each.
+    rounds: Receiver<Vec<Option<u64>>>,
+    /// What the job had written when the present round began.
+    written: u64,
+    device: Option<u64>,
+}
+
+/// With its log, which this process writes. A process's count takes in those of its children that have ended.
+fn written(processes: &[Process]) -> u64 {
+    let own = std::fs::read_to_string("/proc/self/io").unwrap_or_default();
+    processes.iter().map(|process| process.file("io")).chain([own]).filter_map(|io| field(&io, "write_bytes")).sum()
 }
 
 impl Quotas {
     pub fn watch(Job { launch, identity, shelf }: &Job) -> Self {
-        let (ticket, bounds) = (&launch.start.ticket, &launch.bounds);
-        let quota = |what: String, folders, most, shared| Quota { what, folders, most, shared, last: None };
-        let own = identity.counted_folders(shelf);
-        let what =
+        let (scratch, bounds, own) =
+            (shelf.scratch(launch.start.ticket.job), &launch.bounds, identity.counted_folders(shelf));
+        let device = scratch.metadata().ok().map(|status| status.dev());
+        let home =
             if own.len() > 1 { "Your home, with your container images," } else { "Your cache of container images" };
-        let mut quotas = vec![
-            quota("Its scratch folder".into(), vec![shelf.scratch(ticket.job)], bounds.scratch, false),
-            quota(what.into(), own, bounds.home, true),
-        ];
-        quotas.extend(identity.projects.iter().map(|(name, folder)| {
-            quota(format!("The folder /projects/{name}"), vec![folder.clone()], bounds.project, true)
-        }));
-        let (sender, rounds) = sync_channel(0);
-        std::thread::spawn(move || {
-            let mut round = || {
-                let passed = quotas.iter_mut().find_map(|quota| quota.is_passed().then_some(&*quota))?;
-                Some((
-                    format!("{} holds more than its quota of {}, so the job was stopped.", passed.what, passed.most),
-                    passed.shared,
-                ))
-            };
-            while sender.send(round()).is_ok() {}
+        let projects = identity.projects.iter().map(|(name, folder)| {
+            (Kind::Project, format!("The folder /projects/{name}"), vec![folder.clone()], bounds.project)
         });
-        Self { rounds, written: [0; 2] }
+        let all = [
+            (Kind::Scratch, "Its scratch folder".into(), vec![scratch], bounds.scratch),
+            (Kind::Home, home.into(), own, bounds.home),
+        ];
+        let both = all.into_iter().chain(projects).map(|(kind, what, folders, most)| {
+            (
+                Quota { kind, what, most, last: None, grown: 0, blamed: 0 },
+                Counter { folders, most: most.bytes(), last: None },
+            )
+        });
+        let ((quotas, mut counters), (sender, rounds)) = (both.unzip::<_, _, _, Vec<_>>(), sync_channel(0));
+        std::thread::spawn(move || while sender.send(counters.iter_mut().map(Counter::size).collect()).is_ok() {});
+        Self { quotas, rounds, written: 0, device }
     }
 
-    /// Why the job must be stopped, if it must. A process's count takes in those of its children that have ended.
+    /// The files that it has open for writing, and that no folder holds. They count as scratch.
+    fn nameless(&self, processes: &[Process]) -> u64 {
+        let links = processes.iter().flat_map(Process::open_files);
+        let written = links.filter(|link| link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0));
+        let files = written
+            .flat_map(|link| link.metadata())
+            .filter(|file| file.nlink() == 0 && Some(file.dev()) == self.device);
+        files.map(|file| (file.ino(), file.blocks() * 512)).collect::<HashMap<_, _>>().values().sum()
+    }
+
+    /// Why the job must be stopped, if it must.
     pub fn breach(&mut self, processes: &[Process]) -> Option<String> {
-        let passed = self.rounds.try_recv().ok()?;
-        let written: u64 = processes.iter().filter_map(|process| field(&process.file("io"), "write_bytes")).sum();
-        let [before, began] = self.written;
-        self.written = [if passed.is_none() { began } else { before }, written];
-        passed.filter(|(_, shared)| !shared || written > before + LEEWAY).map(|(why, _)| why)
+        let (sizes, now, nameless) = (self.rounds.try_recv().ok()?, written(processes), self.nameless(processes));
+        let began = std::mem::replace(&mut self.written, now);
+        for (quota, size) in self.quotas.iter_mut().zip(sizes) {
+            let most = quota.most.bytes();
+            if let Some((size, (before, then))) = size.and_then(|size| Some((size, quota.last.replace((size, began))?)))
+            {
+                let growth = size.saturating_sub(before.max(most));
+                let (grown, blamed) = if size > most { (quota.grown, quota.blamed) } else { (0, 0) };
+                (quota.grown, quota.blamed) = (grown + growth, blamed + growth.min(now.saturating_sub(then)));
+            }
+            let passed = match quota.kind {
+                Kind::Scratch => quota.last.map_or(0, |last| last.0) + nameless > most,
+                Kind::Home => quota.blamed > LEEWAY || quota.grown > UNEXPLAINED + most / 10,
+                Kind::Project => quota.blamed > LEEWAY,
+            };
+            if passed {
+                return Some(format!(
+                    "{} holds more than its quota of {}, so the job was stopped.",
+                    quota.what, quota.most
+                ));
+            }
+        }
+        None
     }
 }
