@@ -197,5 +197,5 @@ async fn a_program_gets_its_grace_period_though_its_shell_ends_at_once() {
         .await;
     api.cancel(job).await;
     api.ended(job).await;
-    assert_eq!(api.log(job).await, "ready\nsaved\n");
+    assert_eq!(api.log(job).await, "ready\nsaved\n*** JOB 1 CANCELLED ***\n");
 }

@@ -10,7 +10,7 @@ const SITE: &str = "[gpus.g]\n[[nodes]]\nnames = 'box'\ncpus = 8\nmemory = '8G'\
 
 #[tokio::test]
 async fn a_script_finds_its_variables_its_folders_and_its_steps() {
-    let (portal, _) = Portal::with_admin(Setup::with_site(SITE)).await;
+    let (portal, admin) = Portal::with_admin(Setup::with_site(SITE)).await;
     let api = portal.api("admin");
     api.run("mkdir ~/work; mkdir -p $SLURM_TMPDIR/closed/deep; chmod 0 $SLURM_TMPDIR/closed").await;
     assert_eq!(std::fs::read_dir(portal.data().join("scratch")).unwrap().count(), 0);
@@ -27,8 +27,21 @@ async fn a_script_finds_its_variables_its_folders_and_its_steps() {
     assert_eq!(api.ends_as(job, "COMPLETED").await, expected);
     let files = api.run("cd ~/work; ls logs; cat admin.err").await.1;
     assert_eq!(files, "fit-2.out\nsrun: error: 9 tasks need a CPU each, and the job has 4\n");
-    assert_has(&api.ends_as(api.batch("-G 1 -D /missing", "true").await, "FAILED").await, "missing");
-    assert_has(&api.refusal("/jobs", json!({ "script": "#SBATCH -o /etc/x\ntrue" })).await, "in your home");
+    assert_has(&api.ends_as(api.batch("-G 1 -D /tmp/missing", "true").await, "FAILED").await, "missing");
+    for option in ["-o /etc/x", "-D /scratch/me"] {
+        assert_has(&api.refusal("/jobs", json!({ "script": format!("#SBATCH {option}\ntrue") })).await, "in your home");
+    }
+    let page = admin.get(&format!("/jobs/{job}")).await;
+    assert_has(&page.all("#errors").concat(), "9 tasks need a CPU each");
+    assert_has(&page.all("#files").concat(), "/home/admin/work");
+
+    let steps = "srun -l sh -c 'echo $SLURM_STEP_ID' | sort; srun -n1 --gres=none sh -c 'echo $SLURM_STEP_ID [$CUDA_VISIBLE_DEVICES]'
+        srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 5; exec sleep 600'; echo $?; scontrol show job $SLURM_JOB_ID | grep NumTasks
+        ! srun --mpi=pmix true 2>/dev/null";
+    assert_eq!(
+        api.ends_as(api.batch("-G 1 -n 2", steps).await, "COMPLETED").await,
+        "0: 0\n1: 0\n1 []\n5\nNumTasks=2\n"
+    );
 }
 
 #[tokio::test]
@@ -51,7 +64,7 @@ async fn a_signal_warns_the_shell_or_the_steps_so_that_a_job_can_checkpoint() {
     let shell = api.batch("-G 1 -t 1 --signal=B:USR1@57", resumes).await;
     let step = "trap 'echo shell' USR2; srun bash -c \"trap 'echo step; exit' USR2; sleep 600 & wait\"";
     let step = api.batch("-G 1 -t 1 --signal=USR2@57", step).await;
-    assert_eq!(api.ends_as(shell, "COMPLETED").await, "warned\nresumed\n");
+    assert_eq!(api.ends_as(shell, "COMPLETED").await, "warned\n*** JOB 1 CANCELLED DUE TO JOB REQUEUE ***\nresumed\n");
     assert_eq!(api.ends_as(step, "COMPLETED").await, "step\n");
     assert!(api.job(step).await["gpu_seconds"].as_i64() >= Some(2), "it is warned no sooner than it asked");
 }
@@ -63,7 +76,12 @@ async fn sbatch_takes_slurms_options_and_answers_as_slurm_does() {
     let script = "#!/bin/bash\r\n#SBATCH -G 1 --mem-per-cpu=2G -t 5\r\nprintf '%s|' \"$@\" $SLURM_JOB_NAME \"$RATE\"; exit 3\r\n";
     std::fs::write(portal.folder.path().join("fit.sh"), script).unwrap();
     let sbatch = |words: &[&str]| {
-        let variables = [("GPUPORT_URL", portal.url.as_str()), ("GPUPORT_TOKEN", &api.token), ("RATE", "1, 2")];
+        let variables = [
+            ("GPUPORT_URL", portal.url.as_str()),
+            ("GPUPORT_TOKEN", &api.token),
+            ("RATE", "1, 2"),
+            ("SBATCH_TIMELIMIT", "7"),
+        ];
         let Output { status, stdout, stderr } =
             portal.program().arg("sbatch").args(words).envs(variables).output().unwrap();
         (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
@@ -75,7 +93,7 @@ async fn sbatch_takes_slurms_options_and_answers_as_slurm_does() {
     assert_has(&warned, "--nice");
     assert_eq!(api.log(1).await, "a b|-t|$(x)|fit.sh|1, 2|");
     let job = api.job(1).await;
-    assert_eq!(json!([job["memory_mb"], job["cpus"], job["time_limit_minutes"]]), json!([100, 2, 5]));
+    assert_eq!(json!([job["memory_mb"], job["cpus"], job["time_limit_minutes"]]), json!([100, 2, 7]));
 
     let array = sbatch(&["--parsable", "-W", "-a", "0-2", "--wrap", "exit $((SLURM_ARRAY_TASK_ID % 2 * 4))"]);
     assert_eq!(array, (4, "2\n".into(), String::new()));

@@ -44,7 +44,10 @@ async fn a_requeued_job_is_charged_for_each_attempt_and_waits_for_funds() {
     assert_eq!(api.balance("small").await[..2], [waiting["charged_gpu_seconds"].as_i64().unwrap(), 0]);
     admin.submit("/projects/small/allocations", "/top-up", &[("extra", "1")]).await.ok();
 
-    assert_eq!(api.ends_as(job, "COMPLETED").await, "attempt 0\nattempt 1\nattempt 2\n");
+    assert_eq!(
+        api.ends_as(job, "COMPLETED").await,
+        "attempt 0\n*** JOB 1 CANCELLED ***\nattempt 1\n*** JOB 1 CANCELLED DUE TO JOB REQUEUE ***\nattempt 2\n"
+    );
     let ended = api.job(job).await;
     let attempts = ended["attempts"].as_array().unwrap();
     assert!(attempts.iter().map(|attempt| &attempt["state"]).eq(["COMPLETED", "REQUEUED", "REQUEUED"]));
@@ -124,6 +127,9 @@ async fn drains_and_maintenance_keep_jobs_off_and_outlast_a_restart() {
     assert_eq!(api.ends_as(short, "COMPLETED").await, "1\n");
     assert_eq!(api.says(both, "out of service (Noisy fan)").await["estimated_start"], Value::Null);
     assert_eq!(api.says(long, "maintenance (New driver)").await["estimated_start"], booked["until"]);
+    let later = api.batch("-G 1 -t 5 --begin=now+90minutes", "true").await;
+    assert_eq!(api.job(later).await["estimated_start"], booked["until"]);
+    assert_has(&api.refusal("/machine/outages", json!({ "gpu": 0, "reason": "Again" })).await, "drained already");
     assert_eq!(api.get("/cluster").await["gpu_types"][0]["free"], 1);
     for outage in [1, 2] {
         api.decide(&format!("/machine/outages/{outage}"), "end", Value::Null).await;

@@ -9,7 +9,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
-const BUFFER_BYTES: usize = 16 << 10;
+const BUFFER_BYTES: usize = 4 << 10;
 
 pub struct Client {
     agent: Agent,
@@ -26,6 +26,10 @@ impl Client {
         let url = url.context("set GPUPORT_URL to the portal's address, such as https://gpu.example.org")?;
         let token = variable("GPUPORT_TOKEN").filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
         let token = token.context("set GPUPORT_TOKEN to an API token, which you can make on your account page")?;
+        if url.scheme() == "https" {
+            #[expect(deprecated, reason = "mail and logins use ring, and ureq's own choice is a second, large library")]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        }
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .http_status_as_error(false)

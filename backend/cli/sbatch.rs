@@ -27,6 +27,10 @@ const OWN: [&str; 9] = ["help", "parsable", "quiet", "test-only", "usage", "verb
 /// One of each group on the command line takes the place of the others in the script.
 const RIVALS: [&[&str]; 3] =
     [&["mem", "mem-per-cpu", "mem-per-gpu"], &["cpus-per-task", "cpus-per-gpu"], &["requeue", "no-requeue"]];
+/// Slurm's variables, each after `SBATCH_`, that stand between the script's options and those of the command line.
+const VARIABLES: &str = "ACCOUNT:account ARRAY_INX:array CONSTRAINT:constraint ERROR:error EXPORT:export GPUS:gpus \
+    GPUS_PER_NODE:gpus-per-node GRES:gres JOB_NAME:job-name MEM_PER_CPU:mem-per-cpu MEM_PER_GPU:mem-per-gpu \
+    MEM_PER_NODE:mem OUTPUT:output PARTITION:partition QOS:qos SIGNAL:signal TIMELIMIT:time";
 const POLLS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(5)];
 
 /// A name without a value stands for the variable of that name here.
@@ -63,7 +67,7 @@ fn submission(request: &JobRequest, wrap: Option<&str>, rest: &[String]) -> Resu
     let (path, arguments) = rest.split_first().map_or(("-", rest), |(path, arguments)| (path, arguments));
     ensure!(wrap.is_none() || rest.is_empty(), "give either --wrap or a script");
     let (script, file) = match wrap {
-        Some(command) => (format!("#!/bin/sh\n{command}\n"), "wrap"),
+        Some(command) => (format!("#!/bin/bash\n{command}\n"), "wrap"),
         None => {
             let name = path.rsplit('/').next().filter(|name| *name != "-").unwrap_or("sbatch");
             (String::from_utf8_lossy(&super::read_script(Path::new(path))?).into_owned(), name)
@@ -116,7 +120,12 @@ fn wait(client: &Client, first: i64) -> u8 {
 }
 
 pub fn run(words: &[String]) -> Result<ExitCode> {
-    let (request, own, rest) = read(words)?;
+    let inherited = VARIABLES.split_whitespace().filter_map(|pair| {
+        let (name, option) = pair.split_once(':')?;
+        Some(format!("--{option}={}", std::env::var(format!("SBATCH_{name}")).ok().filter(|value| !value.is_empty())?))
+    });
+    let words: Vec<_> = inherited.chain(words.iter().cloned()).collect();
+    let (request, own, rest) = read(&words)?;
     let given = |option| own.iter().rfind(|setting| setting.option == option);
     if given("help").or(given("usage")).is_some() {
         println!("{USAGE}");
@@ -135,7 +144,9 @@ pub fn run(words: &[String]) -> Result<ExitCode> {
         let start = answer["estimated_start"]
             .as_str()
             .map_or("no start can be foreseen".into(), |at| format!("to start at {at}"));
-        eprintln!("sbatch: Job would be accepted, {start}");
+        let reason =
+            answer["wait_reason"].as_str().map(|reason| format!(". {}", super::printable(reason))).unwrap_or_default();
+        eprintln!("sbatch: Job would be accepted, {start}{reason}");
         return Ok(ExitCode::SUCCESS);
     }
     let id = answer["id"].as_i64().context("the answer names no job")?;

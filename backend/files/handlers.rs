@@ -53,6 +53,9 @@ pub async fn download_log(visit: Member, Path(job): Path<JobId>) -> Reply {
 pub struct From {
     #[serde(default)]
     offset: u64,
+    /// For the API: the file of `--error`, if the job has one.
+    #[serde(default)]
+    errors: bool,
 }
 
 /// Each event's id is the offset reached, which a browser sends back when it reconnects.
@@ -87,7 +90,8 @@ pub async fn live_log(visit: Member, Path(job): Path<JobId>, Query(from): Query<
 }
 
 pub async fn api_log(call: Caller, Path(job): Path<JobId>, Query(from): Query<From>) -> Result<Json<LogPiece>> {
-    files(&call.app, &call.actor, job).await?.log(Some(from.offset)).await.map(Json)
+    let files = files(&call.app, &call.actor, job).await?;
+    files.errors().filter(|_| from.errors).unwrap_or(files).log(Some(from.offset)).await.map(Json)
 }
 
 pub async fn api_list(call: Caller, Path(job): Path<JobId>) -> Result<Json<Listing>> {

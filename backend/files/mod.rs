@@ -11,6 +11,7 @@ use std::io::{self, ErrorKind};
 use frontend::data::{Job, LogPiece};
 use scheduler_bridge::host::{Listing, Owner};
 use scheduler_bridge::output::Names;
+use scheduler_bridge::recipe::Recipe;
 
 use crate::accounts::store;
 use crate::app::App;
@@ -18,12 +19,16 @@ use crate::error::{Error, Result};
 use crate::jobs;
 
 /// The files of a job that the actor was allowed to open.
+#[derive(Clone)]
 pub struct JobFiles {
     app: App,
     owner: Owner,
     folder: String,
     /// Relative to the home, unless it is thrown away.
     log: Option<String>,
+    /// Likewise, if they have a file of their own.
+    errors: Option<String>,
+    pub recipe: Recipe,
     started: bool,
     ended: bool,
 }
@@ -49,9 +54,19 @@ impl JobFiles {
         let terms = jobs::store::terms(&mut db, job.first()).await?;
         let (name, node) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
         let folder = jobs::folder(job.first());
-        let [log, _] = terms.output.files(&Names { job: job.id, task: job.task, name, user: &job.user, node }, &folder);
+        let [log, errors] =
+            terms.output.files(&Names { job: job.id, task: job.task, name, user: &job.user, node }, &folder);
         let (started, ended) = (job.started_at.is_some() || job.restarts > 0, !job.state.is_active());
-        Ok(Self { app: app.clone(), owner, folder, log, started, ended })
+        Ok(Self {
+            app: app.clone(),
+            owner,
+            folder,
+            errors: errors.filter(|errors| log.as_ref() != Some(errors)),
+            log,
+            recipe: terms.recipe,
+            started,
+            ended,
+        })
     }
 
     pub async fn list(&self) -> Result<Listing> {
@@ -67,6 +82,11 @@ impl JobFiles {
         let path = format!("{}/{path}", self.folder);
         let file = if inside { if_there(self.app.host.read(&self.owner, &path).await)? } else { None };
         file.ok_or(Error::NotFound("file"))
+    }
+
+    /// The same, with a log that is the job's errors, if those have a file of their own.
+    pub fn errors(&self) -> Option<Self> {
+        Some(Self { log: Some(self.errors.clone()?), errors: None, ..self.clone() })
     }
 
     pub async fn open_log(&self) -> Result<Option<File>> {

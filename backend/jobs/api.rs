@@ -42,7 +42,16 @@ pub async fn submit(
     let draft = submission.draft_for(&app.machine.site, &actor.owner());
     let id = admit::submit(&app, &actor, &draft, Extras { once: None, arguments: &submission.arguments }, now).await?;
     let job = if brief { None } else { Some(query::one(&app, &actor, id).await?) };
-    let submitted = Submitted { id: brief.then_some(id), job, warnings: admit::warnings(&app, &draft.script, now) };
+    let mut warnings = admit::warnings(&app, &draft.script, now);
+    if submission.directory.is_some()
+        && !draft.script.request.has("chdir")
+        && draft.script.body().contains("SLURM_SUBMIT_DIR")
+    {
+        let cause = "The job cannot see the folder that you are in, so $SLURM_SUBMIT_DIR is a new, empty one. \
+            Keep its files in your home on the portal, and give --chdir.";
+        warnings.push(Problem::new("script", cause));
+    }
+    let submitted = Submitted { id: brief.then_some(id), job, warnings };
     Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(submitted)).into_response())
 }
 

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use frontend::data::{Hold, Job};
+use frontend::data::{Hold, Job, Outage};
 use scheduler_bridge::problem::listed;
 use scheduler_bridge::request::JobRequest;
 use scheduler_bridge::rules::Needs;
@@ -17,6 +17,7 @@ use crate::accounts::Actor;
 use crate::app::App;
 use crate::clock;
 use crate::error::Result;
+use crate::machine::conditions;
 
 /// A job at the end of a longer chain gets no estimate.
 const MAX_LINKS: u32 = 500;
@@ -29,15 +30,34 @@ fn outlook(reason: &str, start: Option<i64>) -> Outlook {
 
 fn held(hold: Hold) -> Outlook {
     let reason = match hold {
-        Hold::Owner => "Held until its owner releases it",
-        Hold::Admin => "Held until an admin releases it",
+        Hold::Owner => "On hold until it is released",
+        Hold::Admin => "On hold until an admin releases it",
         Hold::Funds => "Requeued, and waiting until its project has the GPU-hours for another attempt",
     };
     outlook(reason, None)
 }
 
+/// The first time from `start` on at which no outage of the whole machine is in a job's way. They come by their start.
+fn clear_of(app: &App, outages: &[Outage], start: i64, limit: Minutes) -> Option<i64> {
+    let length = limit.min(Needs::LONGEST).seconds() + i64::from(app.machine.site.executor.grace_seconds);
+    let lone = app.machine.nodes().nth(1).is_none();
+    outages.iter().filter(|outage| outage.gpu.is_none() && (lone || outage.node.is_none())).try_fold(
+        start,
+        |start, outage| {
+            let (from, until) = (outage.from?.timestamp(), outage.until?.timestamp());
+            Some(if from < start + length { start.max(until) } else { start })
+        },
+    )
+}
+
 /// For a job that is not submitted yet.
-pub fn foresee(app: &App, actor: &Actor, request: &JobRequest, needs: &Needs, now: i64) -> Outlook {
+pub fn foresee(
+    app: &App,
+    actor: &Actor,
+    (request, needs): (&JobRequest, &Needs),
+    outages: &[Outage],
+    now: i64,
+) -> Outlook {
     if request.has("hold") {
         return held(Hold::Owner);
     } else if request.dependency.as_ref().is_some_and(|each| each.singleton || !each.conditions.is_empty()) {
@@ -48,7 +68,9 @@ pub fn foresee(app: &App, actor: &Actor, request: &JobRequest, needs: &Needs, no
     let ticket = Ticket { owner, caps, needs: Arc::new(needs.clone()), queued_at: now, ..Ticket::default() };
     let queued = tokio::task::block_in_place(|| app.scheduler.foresee(ticket));
     match request.begin.map(|begin| begin.at(now, site.zone())) {
-        Some(begin) if queued.start.is_some_and(|start| start < begin) => outlook(EARLY, Some(begin)),
+        Some(begin) if queued.start.is_some_and(|start| start < begin) => {
+            outlook(EARLY, clear_of(app, outages, begin, needs.time_limit))
+        }
         _ => queued,
     }
 }
@@ -101,6 +123,10 @@ async fn awaited(app: &App, submissions: &[JobId]) -> Result<HashMap<JobId, (Vec
 pub async fn explain(app: &App, waiting: Vec<(&mut Job, Option<i64>)>) -> Result {
     let dependent: Vec<_> = waiting.iter().filter(|job| job.1 == Some(UNKNOWN)).map(|job| job.0.first()).collect();
     let awaited = if dependent.is_empty() { HashMap::new() } else { awaited(app, &dependent).await? };
+    let outages = match waiting.iter().any(|job| job.1 > Some(0)) {
+        true => conditions::outages(&mut *app.db.read().await?, 0).await?,
+        false => Vec::new(),
+    };
     for (job, not_before) in waiting {
         let Outlook { reason, start } = match (job.hold, not_before) {
             _ if job.cancel_requested => outlook("Being cancelled", None),
@@ -120,6 +146,9 @@ pub async fn explain(app: &App, waiting: Vec<(&mut Job, Option<i64>)>) -> Result
             (None, Some(1..)) => outlook(EARLY, not_before),
             (None, _) => app.scheduler.outlook(job.id),
         };
+        let start = start.and_then(|at| {
+            if not_before > Some(0) { clear_of(app, &outages, at, job.time_limit_minutes) } else { start }
+        });
         (job.reason, job.estimated_start) = (Some(reason.to_string()), start.map(clock::time));
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! The pages that show jobs, and the streams that keep them up to date.
 
 use axum::extract::{Path, Query};
-use frontend::data::JobProgress;
+use frontend::data::{History, Job, JobDetail, JobProgress};
 use frontend::pages::home::Home;
 use frontend::pages::{cluster as cluster_page, entry, home as home_page, job, jobs};
 use scheduler_bridge::units::JobId;
@@ -60,21 +60,29 @@ pub async fn live_list(visit: Member, Query(filter): Query<Filter>) -> Reply {
     .await
 }
 
+async fn progress(job: Job, history: History, files: &JobFiles) -> Result<JobProgress> {
+    let errors = match files.errors() {
+        Some(errors) => Some(errors.log(None).await?.text),
+        None => None,
+    };
+    let (directory, no_requeue) = (files.recipe.directory.clone(), files.recipe.requeue == Some(false));
+    Ok(JobProgress { job, history, files: files.list().await?, errors, directory, no_requeue })
+}
+
 pub async fn one(visit: Member, Path(id): Path<JobId>) -> Reply {
-    let detail = query::detail(&visit.app, &visit.actor, id).await?;
-    let files = JobFiles::of(&visit.app, &detail.job).await?;
-    let (listing, log) = (files.list().await?, files.log(None).await?);
-    visit.page(|| {
-        job::page(JobProgress { job: detail.job, history: detail.history, files: listing }, detail.script, log)
-    })
+    let JobDetail { job, history, script, .. } = query::detail(&visit.app, &visit.actor, id).await?;
+    let files = JobFiles::of(&visit.app, &job).await?;
+    let (progress, log) = (progress(job, history, &files).await?, files.log(None).await?);
+    visit.page(|| job::page(progress, script, log))
 }
 
 pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
     live::parts(visit, move |visit| async move {
         let job = query::one(&visit.app, &visit.actor, id).await?;
-        let (last, files) = (!job.state.is_active(), JobFiles::of(&visit.app, &job).await?.list().await?);
+        let (last, files) = (!job.state.is_active(), JobFiles::of(&visit.app, &job).await?);
         let history = history::of(&visit.app, &job).await?;
-        Ok(Update { last, ..Update::new(&visit, || job::parts(JobProgress { job, history, files })) })
+        let progress = progress(job, history, &files).await?;
+        Ok(Update { last, ..Update::new(&visit, || job::parts(progress)) })
     })
     .await
 }

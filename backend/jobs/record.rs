@@ -29,7 +29,8 @@ async fn start(db: &mut Connection, Run { job, restarts }: Run, at: i64, placeme
         "UPDATE jobs SET state = 'RUNNING', stop = nullif(stop, 'expiry'), reason = iif(stop = 'cancel', reason, NULL),
             hold = NULL, not_before = NULL
          WHERE id = ? AND state = 'PENDING' AND restarts = ?
-         RETURNING mail, time_limit_minutes, (SELECT terms FROM submissions WHERE id = submission_id) AS terms",
+         RETURNING mail, time_limit_minutes, (SELECT terms FROM submissions WHERE id = submission_id) AS terms,
+            EXISTS (SELECT 1 FROM waits WHERE on_submission_id = jobs.submission_id) AS awaited",
     );
     let Some(row) = update.bind(job.0).bind(restarts).fetch_optional(&mut *db).await? else { return Ok(()) };
     let prices = row.json::<Terms>("terms")?.needs.gpu_types;
@@ -52,7 +53,7 @@ async fn start(db: &mut Connection, Run { job, restarts }: Run, at: i64, placeme
     .execute(&mut *db)
     .await?;
     mail::jobs::started(db, job, row.try_get("mail")?, Minutes(row.try_get("time_limit_minutes")?), at).await?;
-    dependencies::after_change(db, job).await
+    if row.try_get("awaited")? { dependencies::after_change(db, job).await } else { Ok(()) }
 }
 
 async fn end(db: &mut Connection, Run { job, restarts }: Run, outcome: &Outcome, site: &Site, now: i64) -> Result {
@@ -103,10 +104,10 @@ async fn close(db: &mut Connection, job: JobId, state: JobState, reason: Option<
     // Who asked for a cancel is kept only if that is what ended the job.
     let update = sqlx::query_as(
         "UPDATE jobs SET state = ?1, reason = iif(?1 = 'CANCELLED' AND stop IS NOT NULL, reason, ?2), ended_at = ?3, held = 0
-         WHERE id = ?4 RETURNING submission_id, mail",
+         WHERE id = ?4 RETURNING submission_id, mail, EXISTS (SELECT 1 FROM waits WHERE on_submission_id = jobs.submission_id)",
     );
     let update = update.bind(word(state)).bind(reason).bind(at).bind(job.0);
-    let (submission, events): (i64, String) = update.fetch_one(&mut *db).await?;
+    let (submission, events, awaited): (i64, String, bool) = update.fetch_one(&mut *db).await?;
     mail::jobs::ended(db, job, JobId(submission), &events, at).await?;
-    dependencies::after_change(db, job).await
+    if awaited { dependencies::after_change(db, job).await } else { Ok(()) }
 }

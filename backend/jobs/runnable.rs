@@ -51,9 +51,13 @@ fn has_modules() -> bool {
 /// A warning and no refusal, since the script may set modules up itself, or run well without them.
 pub fn module_warning(script: &Script) -> Option<Problem> {
     let mut lines = (1..).zip(script.text().lines());
-    let (number, line) = lines.find(|(_, line)| line.trim_start().starts_with("module ")).filter(|_| !has_modules())?;
+    let (number, line) = lines.find(|(_, line)| line.trim_start().starts_with("module "))?;
+    let cause = match script.text().lines().next()?.contains("bash") {
+        _ if !has_modules() => "This machine has no module command, so this line will fail and the script will go on.",
+        false => "Only bash has the module command here, so this line will fail. Start the script with #!/bin/bash.",
+        true => return None,
+    };
     let fix = Fix { label: "remove the line".into(), edits: vec![Edit::Line { was: line.into(), now: String::new() }] };
-    let cause = "This machine has no module command, so this line will fail and the script will go on.";
     Some(Problem::new("script", cause).on_line(Some(number)).with_fixes(vec![fix]))
 }
 

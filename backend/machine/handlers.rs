@@ -15,6 +15,7 @@ use crate::app::App;
 use crate::error::{Error, Result};
 use crate::input::Check;
 use crate::jobs::cluster::cluster;
+use crate::jobs::query;
 use crate::web::{Caller, Fields, Member, Posted, Reply};
 
 const PAGE: &str = "/admin/machine";
@@ -48,7 +49,8 @@ async fn show(visit: &Member, form: Form) -> Reply {
     let Member { actor, .. } = visit;
     let (internet, cluster) =
         (state(&visit.app, actor, visit.now).await?.internet, cluster(&visit.app, actor, visit.now).await?);
-    visit.form_page(form, |form| machine_page::page(internet, cluster, form))
+    let running = query::running(&visit.app, actor).await?;
+    visit.form_page(form, |form| machine_page::page(internet, cluster, &running, form))
 }
 
 async fn answer<T>(visit: &Member, posted: Posted, outcome: Result<T>, message: &str) -> Reply {
@@ -72,7 +74,12 @@ pub async fn internet(visit: Member, posted: Posted) -> Reply {
 pub async fn add_outage(visit: Member, posted: Posted) -> Reply {
     let zone = visit.logged_in()?.zone.unwrap_or(visit.app.machine.site.zone());
     let outcome = outages::add(&visit.app, &visit.actor, &posted.form, zone, visit.now).await;
-    answer(&visit, posted, outcome, "It is booked. Running jobs carry on.").await
+    let done = if outcome.as_ref().is_ok_and(|outage| outage.from.is_some()) {
+        "It is booked."
+    } else {
+        "It gets no new job."
+    };
+    answer(&visit, posted, outcome, &format!("{done} Running jobs carry on.")).await
 }
 
 pub async fn end_outage(visit: Member, Path(id): Path<i64>, _: Posted) -> Reply {

@@ -86,6 +86,10 @@ pub async fn add(app: &App, actor: &Actor, form: &Form, zone: Tz, now: i64) -> R
     let booked = conditions::outages(&mut tx, now).await?;
     if let Some(same) = booked.iter().find(|each| Outage { id: 0, ..(*each).clone() } == outage) {
         return tx.commit().await.map(|()| same.clone());
+    } else if window.is_none()
+        && booked.iter().any(|each| (&each.node, each.gpu, each.from) == (&outage.node, gpu, None))
+    {
+        return Err(Error::invalid("", format!("{} is drained already.", outage.what())));
     } else if booked.len() >= MOST {
         return Err(Error::invalid("", format!("There may be {MOST} drains and windows at a time. End some first.")));
     }

@@ -130,7 +130,11 @@ async fn ending(app: &App, job: Job, report: &mut Report) -> Result<&'static str
     let (charged, raw) = (GpuSeconds(charged).in_hours(), GpuSeconds(raw).in_hours());
     report.facts.push(("GPU-hours", format!("{charged} charged, for {raw} on the cards{simulated}")));
     // A log that cannot be read must not hold back this mail, nor those behind it.
-    let log = async { JobFiles::of(app, &quoted).await?.log(None).await }.await;
+    let log = async {
+        let files = JobFiles::of(app, &quoted).await?;
+        files.errors().filter(|_| quoted.state != JobState::Completed).unwrap_or(files).log(None).await
+    };
+    let log = log.await;
     report.tail = log.map(|log| tail(&log.text)).unwrap_or_default();
     (report.job, report.note) = (quoted.id, quoted.reason.unwrap_or_default());
     Ok(if states.len() > 1 { "ended" } else { verb(quoted.state) })

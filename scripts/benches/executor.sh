@@ -24,7 +24,7 @@ submissions() {
 # start_delay LOG SBATCH...: the median in ms, on an idle machine. LOG is the path of a job's output, with ID in it.
 start_delay() {
     local began job
-    for _ in {1..21}; do
+    for _ in {1..61}; do
         began=$EPOCHREALTIME
         job=$("${@:2}" --parsable "$work/clock.sh")
         until sleep 0.2 && [[ -s ${1//ID/$job} ]]; do :; done

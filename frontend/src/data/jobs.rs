@@ -104,6 +104,11 @@ pub struct JobProgress {
     pub job: Job,
     pub history: History,
     pub files: Listing,
+    /// The end of the file of `--error`.
+    pub errors: Option<String>,
+    /// That of `--chdir`.
+    pub directory: Option<String>,
+    pub no_requeue: bool,
 }
 
 /// What would happen if a request were submitted now.

@@ -14,7 +14,7 @@ use crate::ui::allocation::project_link;
 use crate::ui::form::{hidden, post_button, submit};
 use crate::ui::jobs::{estimate, gpus, state, title};
 use crate::ui::text::{bytes, counted, duration, memory, when};
-use crate::ui::{Card, Tone, button, facts, folded, group, heading, link, notice, two_lines};
+use crate::ui::{Card, Tone, button, facts, folded, group, heading, link, notice, quiet, two_lines};
 use crate::{Form, Page};
 
 const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -49,7 +49,7 @@ fn explanation(job: &Job) -> Option<AnyView> {
 }
 
 /// The orders that it could take now, and those for its whole array.
-fn orders(job: &Job) -> Vec<AnyView> {
+fn orders(job: &Job, no_requeue: bool) -> Vec<AnyView> {
     let order = |order: &str, label, whole_array: bool| {
         let class = if order == "cancel" { "danger" } else { "" };
         post_button(format!("/jobs/{}/{order}", job.id), vec![("array", whole_array.to_string())], label, class)
@@ -59,7 +59,7 @@ fn orders(job: &Job) -> Vec<AnyView> {
     let offers = [
         ("hold", "Hold", "Hold its array", open && !running && job.hold.is_none()),
         ("release", "Release", "Release its array", open && releasable),
-        ("requeue", "Requeue", "", open && running && !job.requeue_requested),
+        ("requeue", "Requeue", "", open && running && !job.requeue_requested && !no_requeue),
         ("cancel", "Cancel job", "Cancel its whole array", open),
     ];
     let buttons = offers.into_iter().flat_map(|(name, one, all, offered)| {
@@ -69,11 +69,11 @@ fn orders(job: &Job) -> Vec<AnyView> {
     buttons.flatten().collect()
 }
 
-fn summary(job: &Job) -> AnyView {
+fn summary(job: &Job, no_requeue: bool) -> AnyView {
     let extendable = job.state == JobState::Running && !job.cancel_requested && job.user == username();
     let more = extendable.then(|| button(format!("/requests/new/extension?job={}", job.id), "Ask for more time…"));
     let again = button(format!("/jobs/new?from={}", job.id), "Run again…");
-    let buttons = Some(group("buttons", more.into_iter().chain([again]).chain(orders(job))));
+    let buttons = Some(group("buttons", more.into_iter().chain([again]).chain(orders(job, no_requeue))));
     let name = view! {
         <span>{title(job)}</span>
         {state(job)}
@@ -149,8 +149,36 @@ pub fn refund(job: &Job, form: Form) -> Page {
     Page::panel(format!("Refund job {}", job.id), [refund_form(job, &form), back])
 }
 
-fn files(job: &Job, listing: Listing) -> AnyView {
-    let none = if job.state.is_active() {
+/// The last lines, since this part is sent again whenever it changes.
+fn errors_card(errors: Option<String>) -> AnyView {
+    let Some(errors) = errors else { return ().into_any() };
+    let mut lines: Vec<_> =
+        errors[errors.ceil_char_boundary(errors.len().saturating_sub(4096))..].lines().rev().take(20).collect();
+    lines.reverse();
+    let text = lines.join("\n");
+    let content = if text.is_empty() {
+        quiet("None.")
+    } else {
+        view! {
+            <pre class="script" tabindex="0">
+                {text}
+            </pre>
+        }
+        .into_any()
+    };
+    view! {
+        <Card id="errors" title="Latest errors">
+            {content}
+        </Card>
+    }
+    .into_any()
+}
+
+fn files(job: &Job, listing: Listing, directory: Option<String>) -> AnyView {
+    let elsewhere = directory.map(|folder| format!("Its working folder is {folder}, whose files are not listed here."));
+    let none = if let Some(elsewhere) = &elsewhere {
+        elsewhere
+    } else if job.state.is_active() {
         "What the job writes in its folder appears here."
     } else {
         "The job left no files."
@@ -160,6 +188,7 @@ fn files(job: &Job, listing: Listing) -> AnyView {
         (true, false) => Some(none),
         (false, false) => None,
     };
+    let note = note.map(quiet);
     let rows = listing.files.into_iter().map(|file| {
         let href = format!("/jobs/{}/files/{}", job.id, utf8_percent_encode(&file.path, PATH));
         view! { <li>{link(href, file.path)}<span class="minor number">{bytes(file.bytes)}</span></li> }
@@ -168,17 +197,28 @@ fn files(job: &Job, listing: Listing) -> AnyView {
     view! {
         <Card id="files" title="Files">
             <ul class="files">{rows}</ul>
-            {note.map(|note| view! { <p class="quiet">{note}</p> })}
+            {note}
         </Card>
     }
     .into_any()
 }
 
-pub fn parts(JobProgress { job, history, files: listing }: JobProgress) -> AnyView {
-    vec![summary(&job), history_cards(&job, history), details(&job), files(&job, listing)].into_any()
+pub fn parts(JobProgress { job, history, files: listing, errors, directory, no_requeue }: JobProgress) -> AnyView {
+    vec![
+        summary(&job, no_requeue),
+        errors_card(errors),
+        history_cards(&job, history),
+        details(&job),
+        files(&job, listing, directory),
+    ]
+    .into_any()
 }
 
-pub fn page(JobProgress { job, history, files: listing }: JobProgress, script: String, log: LogPiece) -> Page {
+pub fn page(
+    JobProgress { job, history, files: listing, errors, directory, no_requeue }: JobProgress,
+    script: String,
+    log: LogPiece,
+) -> Page {
     let id = job.id;
     let cut =
         (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Download it to read all."</p> });
@@ -192,7 +232,7 @@ pub fn page(JobProgress { job, history, files: listing }: JobProgress, script: S
     // The leading line break is dropped by the parser, which leaves the element empty if the log is.
     let text = format!("\n{}", log.text);
     let body = view! {
-        {summary(&job)}
+        {summary(&job, no_requeue)}
         <div class="split">
             <div class="stack">
                 <Card title="Log" aside=whole>
@@ -201,6 +241,7 @@ pub fn page(JobProgress { job, history, files: listing }: JobProgress, script: S
                         {text}
                     </pre>
                 </Card>
+                {errors_card(errors)}
                 {history_cards(&job, history)}
                 <Card title="Script">
                     <pre class="script" tabindex="0">
@@ -208,7 +249,7 @@ pub fn page(JobProgress { job, history, files: listing }: JobProgress, script: S
                     </pre>
                 </Card>
             </div>
-            <div class="stack">{details(&job)}{files(&job, listing)}</div>
+            <div class="stack">{details(&job)}{files(&job, listing, directory)}</div>
         </div>
         {live}
     };

@@ -4,37 +4,33 @@ use leptos::prelude::*;
 
 use super::cluster::span;
 use super::inbox::admin_heading;
-use crate::data::{Cluster, Outage};
+use crate::data::{Cluster, Job, Outage};
 use crate::frame::frame;
 use crate::ui::form::{hidden, post_button, press, submit};
 use crate::ui::table::{Column, table};
 use crate::ui::text::counted;
-use crate::ui::{Tone, badge, card, empty, group, quiet, two_lines};
+use crate::ui::{Tone, badge, card, empty, group, link, quiet, two_lines};
 use crate::{Form, Page};
 
 const OUTAGES: &str = "/admin/machine/outages";
 
-/// The running jobs that it overlaps, if they run to their limits.
-fn in_the_way(cluster: &Cluster, outage: &Outage) -> usize {
-    let cards = cluster.nodes.iter().flat_map(|node| node.cards.iter().map(move |card| (&node.name, card)));
-    let jobs = cards.filter_map(|(node, card)| {
-        let job = card.job.as_ref()?;
-        outage.covers(node, card.index, job.deadline()?).then_some(job.id)
-    });
-    std::collections::BTreeSet::from_iter(jobs).len()
+/// Whether it overlaps a running job that runs to its limit.
+fn is_in_the_way(job: &Job, outage: &Outage) -> bool {
+    let card = outage.gpu.map_or(Some(0), |gpu| job.cards.contains(&gpu).then_some(gpu));
+    job.node.as_ref().zip(card).zip(job.deadline()).is_some_and(|((node, card), end)| outage.covers(node, card, end))
 }
 
-fn booked(cluster: &Cluster) -> AnyView {
+fn booked(cluster: &Cluster, running: &[Job]) -> AnyView {
     let row = |outage: &Outage| {
-        let jobs = match in_the_way(cluster, outage) {
+        let jobs = match running.iter().filter(|job| is_in_the_way(job, outage)).count() {
             0 => "None".into_any(),
-            jobs => badge(Tone::Warning, counted(jobs as i64, "job")),
+            jobs => link("/queue", counted(jobs as i64, "job")),
         };
-        let label = if outage.from > Some(frame().now) { "Call off" } else { "Back in service" };
+        let label = if outage.from > Some(frame().now) { "Call off" } else { "Resume" };
         let end = post_button(format!("{OUTAGES}/{}/end", outage.id), Vec::new(), label, "");
         vec![two_lines(outage.what(), outage.reason.clone()), span(outage).into_any(), jobs, end]
     };
-    let columns = [Column::Text("What"), Column::Text("When"), Column::Text("GPU jobs in the way"), Column::Actions];
+    let columns = [Column::Text("What"), Column::Text("When"), Column::Text("In the way"), Column::Actions];
     let list = match cluster.outages.as_slice() {
         [] => empty("Nothing is drained, and no maintenance is booked.", None),
         outages => table(&columns, outages.iter().map(row)),
@@ -64,7 +60,7 @@ fn drain(cluster: &Cluster, form: &Form) -> AnyView {
     outage_form(
         cluster,
         form,
-        ("Drain", "It gets no new job until you put it back. Running jobs carry on."),
+        ("Drain", "It gets no new job until you resume it. Running jobs carry on."),
         gpu,
         "Drain",
     )
@@ -93,8 +89,8 @@ fn network(open: bool, form: &Form) -> AnyView {
     card("Internet", Some(state), [quiet(about), form.posting("/admin/machine/internet", "stack", parts)])
 }
 
-pub fn page(internet: bool, cluster: Cluster, form: Form) -> Page {
+pub fn page(internet: bool, cluster: Cluster, running: &[Job], form: Form) -> Page {
     let part = |name| form.part(name, Vec::new());
     let forms = group("halves", [drain(&cluster, &part("drain")), window(&cluster, &part("window"))]);
-    Page::of("Machine", [admin_heading(None), booked(&cluster), forms, network(internet, &part("internet"))])
+    Page::of("Machine", [admin_heading(None), booked(&cluster, running), forms, network(internet, &part("internet"))])
 }

@@ -29,7 +29,7 @@ pub fn state(job: &Job) -> AnyView {
     match job.hold {
         _ if job.cancel_requested => badge(Tone::Warning, "Cancelling"),
         _ if job.requeue_requested => badge(Tone::Warning, "Requeuing"),
-        Some(Hold::Owner | Hold::Admin) => badge(Tone::Neutral, "Held"),
+        Some(Hold::Owner | Hold::Admin) => badge(Tone::Neutral, "On hold"),
         _ => state_badge(job.state),
     }
 }
@@ -50,7 +50,7 @@ pub fn job_link(job: &Job) -> AnyView {
 
 pub fn gpus(job: &Job) -> String {
     match (job.gpus, &job.gpu_type) {
-        (0, _) => "None".into(),
+        (0, _) => "No GPU".into(),
         (count, None) => format!("{} of any type", counted(count, "GPU")),
         (count, Some(name)) if job.simulated && name != "simulated" => format!("{count} × {name}, simulated"),
         (count, Some(name)) => format!("{count} × {name}"),

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub(crate) use hardware::system_program;
 pub use hardware::{Device, HardwareError, Machine, detect};
 use queue::{Queue, Start};
-pub(crate) use sandbox::SYSTEM_PATH;
+pub(crate) use sandbox::{SYSTEM, SYSTEM_PATH};
 use spool::Orders;
 pub(crate) use spool::{Launch, Spool};
 pub(crate) use supervisor::{Cgroups, Supervisor, clear};

@@ -67,7 +67,7 @@ pub fn serve() -> io::Result<()> {
 }
 
 fn answer(verbs: &Verbs, mut stream: UnixStream, unlock_spool: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    let (mut question, mut supervisor) = (Vec::new(), None);
+    let (mut question, mut supervisor) = (Vec::with_capacity(8 << 10), None);
     (&stream).take(MAX_VERB_BYTES).read_to_end(&mut question)?;
     let verb = serde_json::from_slice(&question)?;
     if !matches!(verb, Verb::Spawn(_)) {

@@ -5,9 +5,7 @@ use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -229,19 +227,15 @@ impl Identity {
         outcome
     }
 
-    /// Has the command run as the owner.
-    #[expect(unsafe_code)]
-    pub fn assume<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        let (Some(groups), uid, gid) = (self.groups(), Uid::from_raw(self.uid), Gid::from_raw(self.gid)) else {
-            return command;
-        };
-        let switch = move || {
-            set_thread_groups(&groups)?;
+    /// What makes a child the owner's for good. It makes plain system calls, and neither allocates nor locks.
+    pub fn switch(&self) -> impl Fn() -> io::Result<()> + use<> {
+        let (groups, uid, gid) = (self.groups(), Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        move || {
+            let Some(groups) = &groups else { return Ok(()) };
+            set_thread_groups(groups)?;
             set_thread_res_gid(gid, gid, gid)?;
             Ok(set_thread_res_uid(uid, uid, uid)?)
-        };
-        // SAFETY: the closure makes plain system calls, and neither allocates nor locks.
-        unsafe { command.pre_exec(switch) }
+        }
     }
 }
 

@@ -1,10 +1,14 @@
 //! What the embedded executor cannot honour. Where the job would then do something else than it says, it is refused.
 //! Where only a wish goes unmet, that is a warning.
 
+use std::path::{Path, PathBuf};
+
 use super::{Court, Examination, Finding, gpu_option};
 use crate::container::Container;
-use crate::output::Output;
+use crate::embedded::SYSTEM;
+use crate::output::{Output, absolute};
 use crate::problem::Fix;
+use crate::recipe::export_entries;
 use crate::request::{JobRequest, When};
 use crate::site::Executor;
 
@@ -50,6 +54,16 @@ fn output(court: &Court, request: &JobRequest, exam: &mut Examination) {
     }
 }
 
+fn directory(court: &Court, request: &JobRequest) -> Option<Finding> {
+    let (_, home) = court.standing.home.as_ref()?;
+    let folder = absolute(home, home, request.text("chdir")?);
+    let seen = SYSTEM.into_iter().chain([home, "/projects", "/tmp", "/dev/shm"]).map(Path::new);
+    let mut seen = seen.chain(court.site.read_only.iter().map(PathBuf::as_path));
+    let why = format!("this --chdir: a job cannot see that folder. Choose one in your home, {home}, or in /projects");
+    (!seen.any(|each| Path::new(&folder).starts_with(each) || each.starts_with(&folder)))
+        .then(|| cannot("chdir", &why).or_remove())
+}
+
 pub fn check(court: &Court, request: &JobRequest, exam: &mut Examination) {
     let options = request.settings().iter().map(|setting| setting.option);
     let mut options: Vec<_> =
@@ -62,12 +76,20 @@ pub fn check(court: &Court, request: &JobRequest, exam: &mut Examination) {
         } else if option == "mail-user" {
             let cause = "Job mail goes to your account's confirmed address, whatever --mail-user says.";
             exam.warnings.push(Finding::new(option, option, cause).or_remove());
-        } else {
+        } else if option != "kill-on-invalid-dep"
+            || request.text(option).is_none_or(|value| !value.eq_ignore_ascii_case("yes"))
+        {
             exam.warnings.push(cannot(option, &format!("--{option}, and will run the job without it")).or_remove());
         }
     }
     exam.findings.extend(container(&court.site.executor, request));
     output(court, request, exam);
+    exam.findings.extend(directory(court, request));
+    if request.text("export").is_some_and(|list| export_entries(list).any(|entry| entry.eq_ignore_ascii_case("all"))) {
+        let cause =
+            "A job starts with a clean environment, even with --export=ALL. Pass each variable as --export=NAME=VALUE.";
+        exam.warnings.push(Finding::new("export", "export", cause));
+    }
     let needs = &exam.needs;
     if needs.nodes > 1 {
         let cause = format!("The embedded executor runs a job on one node, and this one needs {}.", needs.nodes);

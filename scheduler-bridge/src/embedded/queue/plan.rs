@@ -134,8 +134,10 @@ impl<'a> Plan<'a> {
         let (queue, ticket, now) = (self.queue, &job.ticket, self.now);
         let Some((start, choice)) = best else {
             let concerns = |choice: &Choice| {
-                let mut outages = queue.outages.iter().filter(|outage| outage.window.is_none());
-                outages.find(|outage| outage.node.as_ref().is_none_or(|name| *name == queue.nodes[choice.node].name))
+                let drains = queue.outages.iter().filter(|outage| outage.window.is_none());
+                let here = drains
+                    .filter(|outage| outage.node.as_ref().is_none_or(|name| *name == queue.nodes[choice.node].name));
+                here.min_by_key(|outage| outage.card)
             };
             return job.choices.iter().find_map(concerns).map_or_else(
                 || "The hardware or limits have changed, and it can no longer run; cancel it and submit again".into(),

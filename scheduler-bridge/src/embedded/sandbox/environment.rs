@@ -54,6 +54,10 @@ pub(super) fn variables<'a>(Job { launch, identity, .. }: &Job<'a>, folder: &Pat
             ("SLURM_ARRAY_TASK_ID", task.index.to_string()),
             ("SLURM_ARRAY_TASK_MIN", needs.indexes.0.to_string()),
             ("SLURM_ARRAY_TASK_MAX", needs.indexes.1.to_string()),
+            (
+                "SLURM_ARRAY_TASK_STEP",
+                ((needs.indexes.1 - needs.indexes.0) / needs.copies.saturating_sub(1).max(1)).max(1).to_string(),
+            ),
             ("SLURM_ARRAY_TASK_COUNT", needs.copies.to_string()),
         ]
     });

@@ -10,7 +10,6 @@ use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 pub(super) use container::Runtime;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -18,7 +17,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::spool::Launch;
 use crate::host::{Identity, Shelf};
 
-const SYSTEM: [&str; 10] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"];
+pub(crate) const SYSTEM: [&str; 10] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"];
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 const SCRIPT: &str = "/gpuport/job.sh";
 const PROGRAM_FOLDER: &str = "/gpuport/bin";
@@ -72,7 +72,8 @@ impl Plan {
         Ok(())
     }
 
-    pub fn into_command(mut self) -> io::Result<Command> {
+    /// The words of the command line, and the files that they name.
+    pub fn finish(mut self) -> io::Result<(Vec<OsString>, Vec<OwnedFd>)> {
         self.add(&[&"--remount-ro", &"/dev", &"--remount-ro", &"/"]);
         // Passed in a file, the arguments stay out of the process list, on the host and in the sandbox.
         let mut arguments = Vec::new();
@@ -82,11 +83,8 @@ impl Plan {
             }
             arguments.extend(argument.iter().chain(&[0]));
         }
-        let mut command = Command::new("bwrap");
-        command.args(["--args", &self.pass_bytes(&arguments)?, "--"]).args(self.command);
-        command.env_clear().env("PATH", SYSTEM_PATH).current_dir("/").stdin(Stdio::null());
-        super::supervisor::hand_down(&mut command, self.files);
-        Ok(command)
+        let words = ["--args".into(), self.pass_bytes(&arguments)?.into(), "--".into()];
+        Ok((words.into_iter().chain(self.command).collect(), self.files))
     }
 }
 

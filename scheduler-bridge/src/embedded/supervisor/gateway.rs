@@ -16,9 +16,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::thread::move_into_link_name_space;
 
-use super::process::{Sandbox, hand_down};
+use super::process::Sandbox;
 use crate::embedded::sandbox::{NAME_SERVER, SYSTEM_PATH};
 use crate::host::Identity;
 use crate::network::{Access, INNER, Permit, is_own, range};
@@ -205,9 +206,11 @@ impl Keeper {
         format!("flush ruleset\ntable inet gpuport {{ chain out {{ {chain}\n{}\n}}\n}}\n", rules.join("\n"))
     }
 
+    #[expect(unsafe_code)]
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        self.identity.assume(command.env_clear().env("PATH", SYSTEM_PATH).current_dir("/"));
+        // SAFETY: the switch makes plain system calls, and neither allocates nor locks.
+        unsafe { command.env_clear().env("PATH", SYSTEM_PATH).current_dir("/").pre_exec(self.identity.switch()) };
         command
     }
 
@@ -238,6 +241,7 @@ impl Keeper {
         }
     }
 
+    #[expect(unsafe_code)]
     fn connect(&self) -> io::Result<(Child, PipeWriter)> {
         let ((mut ready, tell), (watched, leash), [user, network]) = (io::pipe()?, io::pipe()?, self.namespaces()?);
         let mut slirp = self.command("slirp4netns");
@@ -258,7 +262,9 @@ impl Keeper {
                 format!("/proc/self/fd/{}", network.as_raw_fd()),
                 "tap0".into(),
             ]);
-        hand_down(&mut slirp, vec![tell.into(), watched.into(), user, network]);
+        let files = [tell.into(), watched.into(), user, network];
+        // SAFETY: the closure makes plain system calls, and neither allocates nor locks.
+        unsafe { slirp.pre_exec(move || Ok(files.iter().try_for_each(|file| fcntl_setfd(file, FdFlags::empty()))?)) };
         let mut link = slirp.spawn().map_err(|cause| io::Error::other(format!("cannot run slirp4netns: {cause}")))?;
         drop(slirp);
         if ready.read(&mut [0])? == 0 {

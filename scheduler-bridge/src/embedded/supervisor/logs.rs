@@ -9,7 +9,8 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use crate::embedded::{Launch, Start};
 use crate::host::{make_folder, open_regular};
 use crate::output::Names;
-use crate::units::MebiBytes;
+use crate::scheduler::JobState;
+use crate::units::{JobId, MebiBytes};
 
 /// How much of the end of a log that is too long is kept, since that is where an error stands.
 const TAIL_BYTES: usize = 64 << 10;
@@ -36,7 +37,8 @@ impl Logs {
         );
         paths.dedup();
         let open = |path: &String| {
-            make_folder(home, Path::new(path).parent().unwrap_or(Path::new(".")))?;
+            let above = Path::new(path).parent().filter(|above| *above != Path::new(&ticket.folder));
+            above.map_or(Ok(()), |above| make_folder(home, above))?;
             let file = File::from(open_regular(home, path, OpenOptions::new().append(true).create(true).mode(0o600))?);
             if !ticket.output.append && ticket.restarts == 0 && file.metadata()?.len() > 0 {
                 file.set_len(0)?;
@@ -49,6 +51,22 @@ impl Logs {
             .iter()
             .map(|path| path.as_ref().map(|path| open(path).map_err(|cause| explain(path, cause))).transpose());
         Ok(Self { files: files.collect::<io::Result<_>>()?, most: launch.bounds.log })
+    }
+
+    /// Says in the log of errors, as Slurm does, that the job did not end by itself.
+    pub fn mark(&self, job: JobId, state: JobState) {
+        let what = match state {
+            JobState::Cancelled => "CANCELLED",
+            JobState::Timeout => "CANCELLED DUE TO TIME LIMIT",
+            JobState::OutOfMemory => "KILLED: OUT OF MEMORY",
+            JobState::Requeued => "CANCELLED DUE TO JOB REQUEUE",
+            _ => return,
+        };
+        self.files
+            .last()
+            .into_iter()
+            .flatten()
+            .for_each(|mut log| drop(log.write_all(format!("*** JOB {job} {what} ***\n").as_bytes())));
     }
 
     /// Where a sandbox's two streams are to go. One pipe for one file keeps them in order.

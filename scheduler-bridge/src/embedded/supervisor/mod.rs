@@ -8,6 +8,7 @@ mod logs;
 mod memory;
 mod process;
 mod quota;
+mod spawn;
 mod watch;
 
 use std::ffi::CStr;
@@ -19,7 +20,6 @@ pub(crate) use cgroup::Cgroups;
 pub(super) use inside::field;
 use logs::Logs;
 use process::Sandbox;
-pub(super) use process::hand_down;
 use rustix::fs::Mode;
 use rustix::process::{getpid, set_child_subreaper, umask};
 use watch::Watch;
@@ -100,12 +100,14 @@ fn attempt(job: &Job, watch: &mut Watch, logs: Logs, cgroups: Option<&Cgroups>) 
     watch.cgroup = cgroups.map(|cgroups| cgroups.make(job.launch)).transpose()?;
     let mut stage = |plan: Plan, hosts| {
         // The owner's, so that the job can open them again as /dev/stdout.
-        let (pipes, copies) = job.identity.as_owner(|| logs.pipes())?;
+        let (pipes, mut copies) = job.identity.as_owner(|| logs.pipes())?;
         let sandbox = Sandbox::start(plan, job, pipes, watch.cgroup.as_ref())?;
-        // The copies end with the sandbox's last process.
+        // The copies end with the sandbox's last process. What a very short job prints waits in the pipe until then.
         std::thread::scope(|scope| {
-            copies.into_iter().for_each(|copy| drop(scope.spawn(|| copy.run())));
-            watch.follow(sandbox, hosts)
+            let outcome =
+                watch.follow(sandbox, hosts, || copies.drain(..).for_each(|copy| drop(scope.spawn(|| copy.run()))));
+            copies.drain(..).for_each(logs::Copy::run);
+            outcome
         })
     };
     for image in job.images() {
@@ -118,5 +120,5 @@ fn attempt(job: &Job, watch: &mut Watch, logs: Logs, cgroups: Option<&Cgroups>) 
             stopped => return Ok(stopped),
         }
     }
-    stage(job.plan()?, Some(hosts))
+    stage(job.plan()?, Some(hosts)).inspect(|outcome| logs.mark(ticket.job, outcome.state))
 }

@@ -1,16 +1,12 @@
 //! A running sandbox: bubblewrap outside, and its first process inside.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Lines, PipeReader, PipeWriter, Write};
+use std::io::{self, BufRead, BufReader, Lines, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
 
-use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{
-    Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getpid, getppid, pidfd_open, pidfd_send_signal,
-    prlimit, set_parent_process_death_signal, waitid,
+    Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, prlimit, waitid,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 use serde::Deserialize;
@@ -36,7 +32,6 @@ struct First {
 
 /// Dropping it kills all that is inside, and waits until that is gone.
 pub struct Sandbox {
-    bubblewrap: Child,
     outer: OwnedFd,
     /// Nothing if bubblewrap failed before it had one.
     first: Option<First>,
@@ -47,48 +42,18 @@ pub struct Sandbox {
     terminating: bool,
 }
 
-/// Lets the command's process inherit these files, and no other process.
-#[expect(unsafe_code)]
-pub fn hand_down(command: &mut Command, files: Vec<OwnedFd>) {
-    // SAFETY: the closure makes plain system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(move || Ok(files.iter().try_for_each(|file| fcntl_setfd(file, FdFlags::empty()))?)) };
-}
-
-#[expect(unsafe_code)]
-fn spawn(mut command: Command, job: &Job, cgroup: Option<&Cgroup>) -> io::Result<Child> {
-    let (members, supervisor) = (cgroup.map(Cgroup::members).transpose()?, getpid());
-    let enlist = move || {
-        members.iter().try_for_each(|mut members| members.write_all(b"0"))?;
-        // If the machine runs out of memory, the kernel is to end a job, and not the portal.
-        File::options().write(true).open("/proc/self/oom_score_adj")?.write_all(b"500")
-    };
-    // Bubblewrap asks for the same a moment later; no job may outlive a supervisor that dies before then.
-    let tie = move || {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        if getppid() == Some(supervisor) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
-    };
-    // SAFETY: both closures make plain system calls, and neither allocates nor locks.
-    unsafe { job.identity.assume(command.pre_exec(enlist)).pre_exec(tie) };
-    command.spawn().map_err(|cause| io::Error::other(format!("cannot run bwrap: {cause}")))
-}
-
 impl Sandbox {
     /// The command inside waits for [`Self::open_gate`].
-    pub fn start(
-        mut plan: Plan,
-        job: &Job,
-        [output, errors]: [PipeWriter; 2],
-        cgroup: Option<&Cgroup>,
-    ) -> io::Result<Self> {
+    pub fn start(mut plan: Plan, job: &Job, streams: [PipeWriter; 2], cgroup: Option<&Cgroup>) -> io::Result<Self> {
         let ((reports, reporter), (waiter, gate)) = (io::pipe()?, io::pipe()?);
         let (reporter, waiter) = (plan.pass(reporter), plan.pass(waiter));
         plan.add(&[&"--json-status-fd", &reporter, &"--block-fd", &waiter]);
-        let mut command = plan.into_command()?;
-        command.stdout(output).stderr(errors);
-        let bubblewrap = spawn(command, job, cgroup)?;
-        let outer = pidfd_open(Pid::from_child(&bubblewrap), PidfdFlags::empty())?;
+        let bubblewrap =
+            super::spawn::bubblewrap(plan.finish()?, streams, job.identity, cgroup.map(Cgroup::members).transpose()?);
+        let bubblewrap = bubblewrap.map_err(|cause| io::Error::other(format!("cannot run bwrap: {cause}")))?;
+        let outer = pidfd_open(bubblewrap, PidfdFlags::empty())?;
         let (reports, gate) = (BufReader::new(reports).lines(), Some(gate));
-        let mut this = Self { bubblewrap, outer, first: None, reports, gate, inside: None, terminating: false };
+        let mut this = Self { outer, first: None, reports, gate, inside: None, terminating: false };
         this.first = this.next_report().and_then(|report| {
             let pid = Pid::from_raw(report.child_pid?)?;
             Some(First { pid, handle: pidfd_open(pid, PidfdFlags::empty()).ok()?, mounts: report.mnt_namespace? })
@@ -147,7 +112,9 @@ impl Sandbox {
     /// When the first process dies, the kernel kills the others, and it is reaped last. So then the cards are free.
     fn kill(&mut self) {
         self.first.iter().for_each(|first| _ = pidfd_send_signal(&first.handle, Signal::KILL));
-        let _ = self.bubblewrap.kill().and(self.bubblewrap.wait());
+        if pidfd_send_signal(&self.outer, Signal::KILL).is_ok() {
+            let _ = waitid(WaitId::PidFd(self.outer.as_fd()), WaitIdOptions::EXITED);
+        }
         self.first
             .take()
             .into_iter()

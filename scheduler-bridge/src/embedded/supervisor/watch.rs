@@ -80,8 +80,14 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// A sandbox with `hosts` has a network of its own, which gets what the job may reach.
-    pub fn follow(&mut self, mut sandbox: Sandbox, hosts: Option<Hosts>) -> io::Result<Outcome> {
+    /// A sandbox with `hosts` has a network of its own, which gets what the job may reach. `lasts` is called
+    /// whenever it is seen to be still running.
+    pub fn follow(
+        &mut self,
+        mut sandbox: Sandbox,
+        hosts: Option<Hosts>,
+        mut lasts: impl FnMut(),
+    ) -> io::Result<Outcome> {
         let (mut gateway, since) = (hosts.map(|hosts| Gateway::new(hosts, self.job.identity)), Instant::now());
         if let Some(gateway) = gateway.as_mut().filter(|_| self.access != Access::default()) {
             while sandbox.inside().is_none() && since.elapsed() < BUILDING {
@@ -99,6 +105,7 @@ impl<'a> Watch<'a> {
             if ended || self.stopped.as_ref().is_some_and(|(_, over)| *over <= Instant::now()) {
                 return Ok(self.outcome(sandbox.finish(), since));
             }
+            lasts();
             if told && self.read_orders()? {
                 self.stop(&mut sandbox, JobState::Cancelled);
             }
