@@ -5,8 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use ureq::Agent;
+use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
-use url::Url;
+
+use crate::config::LOCAL_HOSTS;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
 const BUFFER_BYTES: usize = 4 << 10;
@@ -22,11 +24,13 @@ impl Client {
     pub fn from_environment() -> Result<Self> {
         let variable =
             |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-        let url = variable("GPUPORT_URL").and_then(|url| Url::parse(&url).ok()).filter(Url::has_host);
-        let url = url.context("set GPUPORT_URL to the portal's address, such as https://gpu.example.org")?;
+        let url = variable("GPUPORT_URL").and_then(|url| url.parse::<Uri>().ok());
+        let parts = url.as_ref().and_then(|url| url.scheme_str().zip(url.authority()));
+        let (scheme, server) =
+            parts.context("set GPUPORT_URL to the portal's address, such as https://gpu.example.org")?;
         let token = variable("GPUPORT_TOKEN").filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
         let token = token.context("set GPUPORT_TOKEN to an API token, which you can make on your account page")?;
-        if url.scheme() == "https" {
+        if scheme == "https" {
             #[expect(deprecated, reason = "mail and logins use ring, and ureq's own choice is a second, large library")]
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
@@ -38,10 +42,10 @@ impl Client {
             .timeout_recv_response(PATIENCE)
             .input_buffer_size(BUFFER_BYTES)
             .output_buffer_size(BUFFER_BYTES);
-        let config = if crate::config::is_local(&url) { config.proxy(None) } else { config };
+        let config = if LOCAL_HOSTS.contains(&server.host()) { config.proxy(None) } else { config };
         Ok(Self {
             agent: config.build().into(),
-            base: url.origin().ascii_serialization(),
+            base: format!("{scheme}://{server}"),
             authorization: format!("Bearer {token}"),
         })
     }

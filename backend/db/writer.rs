@@ -53,9 +53,9 @@ async fn serve(
     committed: watch::Sender<()>,
 ) -> Option<()> {
     loop {
-        let mut next = Some(queue.recv().await?);
-        let (mut verdicts, mut served) = (Vec::new(), 0);
-        let mut health = db.execute("BEGIN IMMEDIATE; SAVEPOINT operation").await;
+        // Begun while nobody waits. It takes no lock yet, and the data folder's own lock keeps other writers away.
+        let mut health = db.execute("BEGIN DEFERRED; SAVEPOINT operation").await;
+        let (mut next, mut verdicts, mut served) = (Some(queue.recv().await?), Vec::new(), 0);
         while let Some(request) = next.take() {
             if let Err(cause) = &health {
                 let _ = request.send(Err(anyhow!("cannot write to the database: {cause}").into()));

@@ -98,7 +98,9 @@ executor() {
     set_up_admin "$dir"
     export GPUPORT_URL=$url GPUPORT_TOKEN=$token
     start_slurm
-    local ours=("$gpuport" sbatch) theirs=(sbatch -A lab -D "$slurm/jobs")
+    # Installed, as Slurm is. The file that the linker wrote lies in the page cache in smaller pieces, and starts slower.
+    install "$gpuport" "$work/gpuport"
+    local ours=("$work/gpuport" sbatch) theirs=(sbatch -A lab -D "$slurm/jobs")
     echo "Jobs on 8 simulated GPUs, beside Slurm with batch_sched_delay=0,sched_min_interval=0"
 
     delay=$(start_delay "$folders/ID/slurm-ID.out" "${ours[@]}")
