@@ -87,9 +87,12 @@ impl User {
 
     /// Whose files and processes theirs are, outside any project.
     pub fn owner(&self) -> Owner {
-        let Account { id, username, unix_account, .. } = &self.account;
-        Owner { id: *id as u32, name: username.clone(), link: unix_account.clone(), projects: Vec::new() }
+        owner(self.id(), &self.account.username, &self.account.unix_account)
     }
+}
+
+fn owner(id: UserId, username: &str, unix_account: &Option<String>) -> Owner {
+    Owner { id: id.0 as u32, name: username.into(), link: unix_account.clone(), projects: Vec::new() }
 }
 
 /// Proof that someone may use the portal. Every operation demands one, and only this module can make one.
@@ -109,12 +112,7 @@ impl Actor {
     }
 
     pub fn owner(&self) -> Owner {
-        Owner {
-            id: self.id.0 as u32,
-            name: self.username.clone(),
-            link: self.unix_account.clone(),
-            projects: Vec::new(),
-        }
+        owner(self.id, &self.username, &self.unix_account)
     }
 
     /// For the audit log.

@@ -16,7 +16,6 @@ use crate::app::App;
 use crate::db::{Columns, Connection};
 use crate::error::{Error, Result};
 use crate::exceptions::limits;
-use crate::machine::conditions;
 use crate::projects::{AllocationId, ProjectId, allocations};
 use crate::{clock, secret};
 
@@ -78,12 +77,7 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
     let priced = broken.iter().all(|problem| problem.field != "gpu_type");
     problems.extend(broken.into_iter().chain(runnable::workload_problems(script, &needs)));
     warnings.extend(runnable::module_warning(script));
-    let outages = if script.request.begin.is_some() {
-        conditions::outages(&mut *app.db.read().await?, now).await?
-    } else {
-        Vec::new()
-    };
-    let outlook = fits.then(|| outlook::foresee(app, actor, (&script.request, &needs), &outages, now));
+    let outlook = if fits { Some(outlook::foresee(app, actor, &script.request, &needs, now).await?) } else { None };
     let (wait_reason, start) = outlook.map(|outlook| (outlook.reason.to_string(), outlook.start)).unzip();
     Ok(Preview {
         wait_reason: wait_reason.filter(|_| start != Some(Some(now))),

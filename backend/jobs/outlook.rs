@@ -39,7 +39,7 @@ fn held(hold: Hold) -> Outlook {
 
 /// The first time from `start` on at which no outage of the whole machine is in a job's way. They come by their start.
 fn clear_of(app: &App, outages: &[Outage], start: i64, limit: Minutes) -> Option<i64> {
-    let length = limit.min(Needs::LONGEST).seconds() + i64::from(app.machine.site.executor.grace_seconds);
+    let length = app.machine.site.executor.longest_run(limit);
     let lone = app.machine.nodes().nth(1).is_none();
     outages.iter().filter(|outage| outage.gpu.is_none() && (lone || outage.node.is_none())).try_fold(
         start,
@@ -51,17 +51,11 @@ fn clear_of(app: &App, outages: &[Outage], start: i64, limit: Minutes) -> Option
 }
 
 /// For a job that is not submitted yet.
-pub fn foresee(
-    app: &App,
-    actor: &Actor,
-    (request, needs): (&JobRequest, &Needs),
-    outages: &[Outage],
-    now: i64,
-) -> Outlook {
+pub async fn foresee(app: &App, actor: &Actor, request: &JobRequest, needs: &Needs, now: i64) -> Result<Outlook> {
     if request.has("hold") {
-        return held(Hold::Owner);
+        return Ok(held(Hold::Owner));
     } else if request.dependency.as_ref().is_some_and(|each| each.singleton || !each.conditions.is_empty()) {
-        return outlook("It waits for the jobs that it depends on", None);
+        return Ok(outlook("It waits for the jobs that it depends on", None));
     }
     let (owner, site) = (actor.owner(), &app.machine.site);
     let caps = tickets::caps_of_user(site, owner.id, needs);
@@ -69,9 +63,10 @@ pub fn foresee(
     let queued = tokio::task::block_in_place(|| app.scheduler.foresee(ticket));
     match request.begin.map(|begin| begin.at(now, site.zone())) {
         Some(begin) if queued.start.is_some_and(|start| start < begin) => {
-            outlook(EARLY, clear_of(app, outages, begin, needs.time_limit))
+            let outages = conditions::outages(&mut *app.db.read().await?, now).await?;
+            Ok(outlook(EARLY, clear_of(app, &outages, begin, needs.time_limit)))
         }
-        _ => queued,
+        _ => Ok(queued),
     }
 }
 

@@ -165,17 +165,13 @@ pub async fn queue(app: &App, actor: &Actor, after: usize) -> Result<Queue> {
     let all = sqlx::query_scalar::<_, String>("SELECT json_group_array(id) FROM jobs WHERE state = 'PENDING'");
     let mut all: Vec<JobId> = serde_json::from_str(&all.fetch_one(&mut *app.db.read().await?).await?)?;
     all.sort_unstable();
-    let turns = app.scheduler.turns();
-    let mut placed = vec![false; all.len()];
-    let queued = turns.iter().filter(|job| all.binary_search(job).map(|index| placed[index] = true).is_ok());
-    let mut order: Vec<_> = queued.copied().take(after.saturating_add(PAGE as usize)).collect();
-    order.extend(
-        all.iter()
-            .zip(placed)
-            .filter(|(_, placed)| !placed)
-            .map(|(job, _)| *job)
-            .take(after.saturating_add(PAGE as usize)),
-    );
+    let (turns, end) = (app.scheduler.turns(), after.saturating_add(PAGE as usize));
+    let (mut order, mut placed) = (Vec::new(), vec![false; all.len()]);
+    for index in turns.iter().flat_map(|job| all.binary_search(job)).take(end) {
+        placed[index] = true;
+        order.push(all[index]);
+    }
+    order.extend(all.iter().zip(placed).filter(|(_, placed)| !placed).map(|(job, _)| *job).take(end));
     let page: Vec<_> = order.into_iter().skip(after).take(PAGE as usize).collect();
 
     let mut sql = select(actor);
@@ -187,7 +183,7 @@ pub async fn queue(app: &App, actor: &Actor, after: usize) -> Result<Queue> {
     let running = running(app, actor).await?;
     // A job may have started between the two queries.
     items.retain(|job| running.iter().all(|other| other.id != job.id));
-    let next = Some(after.saturating_add(PAGE as usize)).filter(|next| *next < all.len()).map(|next| next.to_string());
+    let next = (end < all.len()).then(|| end.to_string());
     Ok(Queue { running, waiting: Paged { items, next }, waiting_count: all.len() })
 }
 

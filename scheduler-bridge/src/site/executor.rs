@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{memory, time};
 use crate::container::Image;
 use crate::problem::listed;
+use crate::rules::Needs;
 use crate::units::{MebiBytes, Minutes};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -54,6 +55,11 @@ impl Default for Executor {
 }
 
 impl Executor {
+    /// For how many seconds a job with this time limit may have the hardware.
+    pub fn longest_run(&self, limit: Minutes) -> i64 {
+        limit.min(Needs::LONGEST).seconds() + i64::from(self.grace_seconds)
+    }
+
     /// Why the image cannot be had, if it is in a registry that is not listed.
     pub fn bars(&self, image: &Image) -> Option<String> {
         let Image::Remote { registry, .. } = image else { return None };

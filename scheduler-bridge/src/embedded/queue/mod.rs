@@ -206,9 +206,8 @@ impl Queue {
         self.running.values().map(|run| (&run.ticket, &run.placement))
     }
 
-    /// For how long a job may have the hardware.
     fn length(&self, limit: Minutes) -> i64 {
-        limit.min(Needs::LONGEST).seconds() + i64::from(self.site.executor.grace_seconds)
+        self.site.executor.longest_run(limit)
     }
 
     fn watts(&self, gpu_type: &Option<String>) -> i64 {
