@@ -14,7 +14,6 @@ use crate::accounts::password::Policy;
 use crate::accounts::register::Registration;
 
 const FILE: &str = "gpuport.toml";
-pub const LOCAL_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -55,7 +54,7 @@ pub struct Mail {
 
 /// Whether what is sent to this address stays on this machine.
 pub fn is_local(url: &Url) -> bool {
-    url.host_str().is_some_and(|host| LOCAL_HOSTS.contains(&host))
+    url.host_str().is_some_and(|host| client::LOCAL_HOSTS.contains(&host))
 }
 
 impl Config {

@@ -6,6 +6,10 @@ use std::process::ExitCode;
 static ALLOCATOR: allocator::Allocator = allocator::Allocator::new();
 
 fn main() -> ExitCode {
+    client::run().unwrap_or_else(portal)
+}
+
+fn portal() -> ExitCode {
     gpuport::cli::run().unwrap_or_else(|error| {
         eprintln!("gpuport: {error:#}");
         ExitCode::FAILURE

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
-use crate::support::{Portal, Setup, assert_has, until};
+use crate::support::{Portal, Setup, assert_has, output_of, until};
 
 pub async fn cpus_memory_processes_and_logs_are_bounded(ordinary: bool) {
     let site = "[executor]\nmax_processes = 40\nmax_log = '1M'".into();
@@ -57,9 +57,12 @@ async fn a_job_that_passes_a_quota_is_stopped_and_one_that_tidies_up_is_not() {
     let api = portal.api("admin");
     for (folder, named) in [("/tmp", "scratch folder"), ("/projects/starter", "/projects/starter"), ("~", "Your home")]
     {
-        let job = api
-            .batch("-G 1", &format!("for n in $(seq 200); do head -c 2M /dev/zero; sleep 0.05; done > {folder}/big"))
-            .await;
+        // The disk empties faster than the job fills it.
+        let ballast = portal.folder.path().join("ballast");
+        output_of("fallocate", &["-l", "1G", ballast.to_str().unwrap()]);
+        let fill = format!("for n in $(seq 200); do head -c 2M /dev/zero; sleep 0.05; done > {folder}/big");
+        let job = api.keep_running(&format!("sleep 1; echo ready; {fill}")).await;
+        std::fs::remove_file(ballast).unwrap();
         api.ends_as(job, "FAILED").await;
         assert_has(api.says(job, "quota of 20").await["reason"].as_str().unwrap(), named);
         api.run(

@@ -29,7 +29,7 @@ pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
     if site.nodes.is_empty() {
         site = Machine::new(site, embedded::detect()?)?.site;
     }
-    let bytes = super::read_script(&path)?;
+    let bytes = client::read_script(&path)?;
     let (script, now) = (Script::read(&String::from_utf8_lossy(&bytes), &site), clock::now());
     let Verdict { needs, mut problems, warnings } =
         Court { site: &site, standing: &Standing::default(), embedded: false, now }.judge(&script);
@@ -49,7 +49,7 @@ pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
         for (kind, each) in
             problems.iter().map(|each| ("error", each)).chain(warnings.iter().map(|each| ("warning", each)))
         {
-            let message = super::printable(&each.message);
+            let message = client::printable(&each.message);
             println!(
                 "{}{}: {kind}: {message}",
                 path.display(),

@@ -73,7 +73,7 @@ async fn submit_one(app: &App, username: Option<&str>, random: &mut fastrand::Rn
         ));
     }
     submission.project = Some(project.name);
-    let job = admit::submit(app, &actor, &submission.draft(&app.machine.site), Default::default(), now).await?;
+    let (job, _) = admit::submit(app, &actor, &submission.draft(&app.machine.site), Default::default(), now).await?;
     if username == Some("lead") {
         follow_up(app, &actor, submission, job, now).await?;
     }

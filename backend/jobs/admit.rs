@@ -59,12 +59,6 @@ fn court<'a>(app: &'a App, standing: &'a Standing, now: i64) -> Court<'a> {
     Court { site: &app.machine.site, standing, embedded: true, now }
 }
 
-/// What would go unheeded in a script that has been admitted.
-pub fn warnings(app: &App, script: &Script, now: i64) -> Vec<Problem> {
-    let warnings = court(app, &Standing::default(), now).judge(script).warnings;
-    warnings.into_iter().chain(runnable::module_warning(script)).collect()
-}
-
 /// What would happen if the job were submitted now.
 pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Result<Preview> {
     let (script, home) = (&draft.script, actor.owner().home());
@@ -104,41 +98,38 @@ pub struct Extras<'a> {
     pub once: Option<&'a str>,
     /// For the script.
     pub arguments: &'a [String],
+    /// For a job whose script gives it none.
+    pub name: Option<&'a str>,
 }
 
-/// Returns the job, or the first task of an array.
+/// Returns the job, or the first task of an array, and what goes unheeded in its script.
 pub async fn submit(
     app: &App,
     actor: &Actor,
     draft: &Draft,
-    Extras { once, arguments }: Extras<'_>,
+    Extras { once, arguments, name }: Extras<'_>,
     now: i64,
-) -> Result<JobId> {
+) -> Result<(JobId, Vec<Problem>)> {
     let (script, home) = (&draft.script, actor.owner().home());
     if runnable::problems(app, actor, draft).await?.is_empty() {
         let key = once.map(|once| secret::hash(&format!("{} {once} {}", actor.id.0, script.text())));
         let mut tx = app.db.write().await?;
         if let Some(job) = store::made_with(&mut tx, key.as_deref()).await? {
             // The first click's work may be waiting for this very commit.
-            return tx.commit().await.map(|()| job);
+            return tx.commit().await.map(|()| (job, Vec::new()));
         }
         let (standing, payers) = standing(&mut tx, (actor, &home), script, now).await?;
-        let needs = court(app, &standing, now)
-            .accept(script)
-            .filter(|needs| runnable::workload_problems(script, needs).is_empty());
-        if let Some((needs, payer)) = needs.and_then(|needs| {
-            payers.into_iter().find(|(name, _)| *name == needs.account).map(|(_, payer)| (needs, payer))
-        }) {
-            let job = store::insert(
-                &mut tx,
-                payer,
-                script,
-                needs,
-                Origin { once: key, preset: draft.preset_values(), arguments: arguments.into(), home },
-                (now, app.machine.site.zone()),
-            )
-            .await?;
-            return tx.commit().await.map(|()| job);
+        let court = court(app, &standing, now);
+        if let Some((needs, warns)) = court.accept_and_warn(script)
+            && runnable::workload_problems(script, &needs).is_empty()
+            && let Some((_, payer)) = payers.into_iter().find(|(name, _)| *name == needs.account)
+        {
+            let (preset, name) = (draft.preset_values(), name.map(String::from));
+            let origin = Origin { once: key, preset, arguments: arguments.into(), home, name };
+            let job = store::insert(&mut tx, payer, script, needs, origin, (now, app.machine.site.zone())).await?;
+            tx.commit().await?;
+            let warnings = warns.then(|| court.judge(script).warnings).into_iter().flatten();
+            return Ok((job, warnings.chain(runnable::module_warning(script)).collect()));
         }
     }
     // The reasons are worked out without holding the writer, by when the standing may have changed for the better.

@@ -40,9 +40,9 @@ pub async fn submit(
     Json(submission): Json<Submission>,
 ) -> Reply {
     let draft = submission.draft_for(&app.machine.site, &actor.owner());
-    let id = admit::submit(&app, &actor, &draft, Extras { once: None, arguments: &submission.arguments }, now).await?;
+    let extras = Extras { once: None, arguments: &submission.arguments, name: submission.file_name() };
+    let (id, mut warnings) = admit::submit(&app, &actor, &draft, extras, now).await?;
     let job = if brief { None } else { Some(query::one(&app, &actor, id).await?) };
-    let mut warnings = admit::warnings(&app, &draft.script, now);
     if submission.directory.is_some()
         && !draft.script.request.has("chdir")
         && draft.script.body().contains("SLURM_SUBMIT_DIR")

@@ -195,11 +195,12 @@ pub async fn submit(mut visit: Member, request: Request) -> Reply {
             }
         }
         _ => {
-            admit::submit(app, &visit.actor, &draft, Extras { once: form.get("once"), arguments: &[] }, visit.now).await
+            admit::submit(app, &visit.actor, &draft, Extras { once: form.get("once"), ..Extras::default() }, visit.now)
+                .await
         }
     };
     let refusal = match outcome {
-        Ok(job) => return visit.go(&format!("/jobs/{job}")),
+        Ok((job, _)) => return visit.go(&format!("/jobs/{job}")),
         Err(Error::Invalid(problems)) => problems,
         Err(error) => return Err(error),
     };

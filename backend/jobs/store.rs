@@ -48,6 +48,8 @@ pub struct Origin {
     pub arguments: Vec<String>,
     /// The owner's, as the job sees it.
     pub home: String,
+    /// For a job whose script gives it none.
+    pub name: Option<String>,
 }
 
 /// For a job that was given no name: the file that its last command runs, or else that command.
@@ -86,7 +88,7 @@ pub async fn insert(
     payer: Payer,
     script: &Script,
     needs: Needs,
-    Origin { once, preset, arguments, home }: Origin,
+    Origin { once, preset, arguments, home, name }: Origin,
     (now, zone): (i64, Tz),
 ) -> Result<JobId> {
     let request = &script.request;
@@ -117,7 +119,7 @@ pub async fn insert(
     .bind(payer.user.0)
     .bind(payer.project.0)
     .bind(payer.allocation.0)
-    .bind(request.text("job-name").map_or_else(|| default_name(script), String::from))
+    .bind(request.text("job-name").map(String::from).or(name).unwrap_or_else(|| default_name(script)))
     .bind(needs.gpu_types.keys().next().filter(|_| needs.gpu_types.len() == 1))
     .bind(needs.gpus)
     .bind(needs.cpus)

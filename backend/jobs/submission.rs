@@ -121,17 +121,21 @@ impl Submission {
         draft
     }
 
+    /// Unless a job could not be given that name.
+    pub fn file_name(&self) -> Option<&str> {
+        self.file.as_deref().filter(|name| (1..=255).contains(&name.len()) && !name.contains(char::is_control))
+    }
+
     /// With what sbatch takes from the way in which it was called.
     pub fn draft_for(&self, site: &Site, owner: &Owner) -> Draft {
         let mut draft = self.draft(site);
         let request = &draft.script.request;
-        let name = self.file.as_ref().filter(|_| !request.has("job-name")).map(|name| Edit::set("job-name", name));
         let directory = owner.link.as_ref().and(self.directory.as_ref()).and_then(|directory| {
             let home = owner.home();
             let whole = absolute(&home, directory, request.text("chdir").unwrap_or("."));
             Path::new(directory).starts_with(&home).then(|| Edit::set("chdir", whole))
         });
-        let edits: Vec<_> = name.into_iter().chain(directory).collect();
+        let edits = Vec::from_iter(directory);
         if !edits.is_empty() && !draft.script.text().is_empty() && request.edited(&edits).is_some() {
             let warnings = std::mem::take(&mut draft.script.warnings);
             draft.script = draft.script.edited(&edits);

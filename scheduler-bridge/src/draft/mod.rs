@@ -72,9 +72,11 @@ impl Draft {
         // Commands first: directives that are pasted among them are the script's, and the fields are held against them.
         draft.take_preset(site, was);
         draft.take_fields(site, typed, was, fix.is_some());
-        draft.script = draft.script.edited(fix.unwrap_or_default());
+        fix.into_iter().for_each(|fix| draft.script = draft.script.edited(fix));
         draft.follow_gpu_type(site, &before, typed, was);
-        draft.script = Script::read(draft.script.text(), site);
+        if draft.script.text() != script {
+            draft.script = Script::read(draft.script.text(), site);
+        }
         draft.script.warnings.splice(..0, repairs.into_iter().chain(by_hand));
         draft.show(site, was);
         draft

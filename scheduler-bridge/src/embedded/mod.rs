@@ -10,8 +10,8 @@ mod spool;
 pub mod steps;
 mod supervisor;
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -26,7 +26,7 @@ pub(crate) use spool::{Launch, Spool};
 pub(crate) use supervisor::{Cgroups, Supervisor, clear};
 use tokio::sync::{mpsc, watch};
 
-use crate::host::Host;
+use crate::host::{Host, Worker};
 use crate::network::Access;
 use crate::scheduler::{Cancel, CardReading, Conditions, Event, Outage, Outlook, PastUse, Run, Scheduler, Ticket};
 use crate::units::{JobId, MebiBytes, Minutes};
@@ -36,6 +36,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// A forecast stands for this many times as long as it took to make, so a long queue slows nothing down.
 const FORECAST_REST: u32 = 50;
 const LONG_QUEUE: usize = 10_000;
+const MAX_IDLE: usize = 8;
 const JOINING: &str = "Joining the queue";
 
 #[derive(Clone)]
@@ -61,6 +62,8 @@ struct State {
     fault: Option<String>,
     resumed: bool,
     foresight_rest: Option<Instant>,
+    /// Supervisors whose jobs are over. Forking a new one costs a fifteenth of a short job.
+    idle: VecDeque<Worker>,
 }
 
 enum Stage {
@@ -83,6 +86,11 @@ impl State {
             project.as_ref().map_or(*user == ticket.owner.id, |project| *project == ticket.needs.account)
         });
         Access { internet: self.conditions.internet, permits: permits.map(|(.., permit)| permit.clone()).collect() }
+    }
+
+    fn rest(&mut self, worker: Worker) {
+        self.idle.push_back(worker);
+        self.idle.drain(..self.idle.len().saturating_sub(MAX_IDLE));
     }
 
     fn order(&self, job: JobId, change: impl FnOnce(&mut Orders)) {
@@ -126,7 +134,7 @@ impl Embedded {
         clock: fn() -> i64,
     ) -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         let (events, receiver) = mpsc::unbounded_channel();
-        let (jobs, conditions, readings, forecast, fault, resumed, foresight_rest) = Default::default();
+        let (jobs, conditions, readings, forecast, fault, resumed, foresight_rest, idle) = Default::default();
         let state = Mutex::new(State {
             queue: Queue::new(&machine),
             jobs,
@@ -136,6 +144,7 @@ impl Embedded {
             fault,
             resumed,
             foresight_rest,
+            idle,
         });
         let this = Self(Arc::new(Shared {
             machine,

@@ -81,7 +81,8 @@ impl Embedded {
         orders: &mut watch::Receiver<Orders>,
         started: &(impl Fn() + Sync),
     ) -> io::Result<Outcome> {
-        let (job, pipe) = (launch.start.ticket.job, self.0.host.spawn(launch.clone()).await?);
+        let (job, idle) = (launch.start.ticket.job, self.state().idle.pop_front());
+        let (pipe, worker) = self.0.host.spawn(launch.clone(), idle).await?;
         started();
         if let Some(mut pipe) = pipe.map(Sender::from_owned_fd).transpose()? {
             loop {
@@ -96,6 +97,7 @@ impl Embedded {
                 }
             }
         }
+        self.state().rest(worker);
         let outcome = self.0.spool.outcome(job)?;
         if (outcome.state == JobState::NodeFail || self.0.spool.has_scratch(job))
             && let Err(error) = self.0.host.clear(job).await

@@ -1,22 +1,22 @@
 //! The helper, and how the server talks to it.
 //!
-//! They share one Unix socket that has no name, so nobody else can connect. For each question the server sends
-//! the end of a fresh socket over it. On that go the verb one way, and a descriptor and the reply the other.
-//! The helper has one thread, and forks for each question, so a job's supervisor starts without loading a program.
+//! They share one Unix socket that has no name, so nobody else can connect. Over it the server sends the end of a fresh
+//! socket, and the helper, which has one thread, forks a worker for that. So no supervisor has to load a program.
+//! A question to a worker is the lock on the spool and a line with the verb; its answer a descriptor and a line.
 
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork};
+use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, fork};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     recvmsg, sendmsg,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::verbs::{Answer, Verb, Verbs};
@@ -42,8 +42,8 @@ struct Failure {
     message: String,
 }
 
-/// The helper's whole life. Its socket is standard input, the lock on the spool is standard output, and its working
-/// folder is the data folder. It ends when the server does.
+/// The helper's whole life. Its socket is standard input, and its working folder is the data folder. It ends when the
+/// server does.
 #[expect(unsafe_code)]
 pub fn serve() -> io::Result<()> {
     // SAFETY: the process has just started, so no Rust value owns a descriptor above 2, and no handler is replaced.
@@ -60,19 +60,27 @@ pub fn serve() -> io::Result<()> {
             // SAFETY: the default runs no code of ours.
             unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
             dup2_stdin(&null).and(dup2_stderr(&null))?;
-            return answer(&verbs, stream, || Ok(dup2_stdout(&null)?));
+            while answer(&verbs, &stream)? {}
+            break;
         }
     }
     Ok(())
 }
 
-fn answer(verbs: &Verbs, mut stream: UnixStream, unlock_spool: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    let (mut question, mut supervisor) = (Vec::with_capacity(8 << 10), None);
-    (&stream).take(MAX_VERB_BYTES).read_to_end(&mut question)?;
-    let verb = serde_json::from_slice(&question)?;
-    if !matches!(verb, Verb::Spawn(_)) {
-        unlock_spool()?;
-    }
+fn read_line<T: DeserializeOwned>(stream: impl Read) -> io::Result<T> {
+    let mut line = Vec::new();
+    BufReader::new(stream).read_until(b'\n', &mut line)?;
+    Ok(serde_json::from_slice(&line)?)
+}
+
+fn write_line(mut stream: &UnixStream, value: &impl Serialize) -> io::Result<()> {
+    stream.write_all(&[serde_json::to_vec(value)?.as_slice(), b"\n"].concat())
+}
+
+/// Returns whether this process is fit for another question.
+fn answer(verbs: &Verbs, stream: &UnixStream) -> io::Result<bool> {
+    let Some(lock) = receive(stream.as_fd())? else { return Ok(false) };
+    let (verb, mut supervisor) = (read_line(stream.take(MAX_VERB_BYTES))?, None);
     let (descriptor, reply) = match verbs.perform(verb, &mut supervisor) {
         Ok(answer) => (answer.descriptor, Ok(answer.value)),
         Err(error) => {
@@ -80,26 +88,32 @@ fn answer(verbs: &Verbs, mut stream: UnixStream, unlock_spool: impl Fn() -> io::
             (None, Err(Failure { kind, message: error.to_string() }))
         }
     };
-    unlock_spool()?;
+    drop(lock);
     // A job that is on record starts, even if the server has died meanwhile.
-    let _ =
-        send(stream.as_fd(), descriptor.as_ref().map(AsFd::as_fd)).and(stream.write_all(&serde_json::to_vec(&reply)?));
-    drop((stream, descriptor));
-    supervisor.map_or(Ok(()), |supervisor| supervisor.run(&verbs.shelf, verbs.cgroups.as_ref()))
+    let _ = send(stream.as_fd(), descriptor.as_ref().map(AsFd::as_fd)).and(write_line(stream, &reply));
+    drop(descriptor);
+    supervisor.map_or(Ok(false), |supervisor| supervisor.run(&verbs.shelf, verbs.cgroups.as_ref()))
 }
 
-pub(super) fn ask(socket: &OwnedFd, verb: &Verb) -> io::Result<Answer> {
-    let (mut ours, theirs) = UnixStream::pair()?;
-    send(socket.as_fd(), Some(theirs.as_fd()))?;
-    drop(theirs);
-    ours.write_all(&serde_json::to_vec(verb)?)?;
-    ours.shutdown(Shutdown::Write)?;
-    let descriptor = receive(ours.as_fd())?.ok_or_else(|| io::Error::other("the helper did not answer"))?;
-    match serde_json::from_reader::<_, Result<serde_json::Value, Failure>>(io::BufReader::new(ours))? {
-        Ok(value) => Ok(Answer { descriptor, value }),
-        Err(Failure { kind, message }) => {
-            Err(io::Error::new(kind.and_then(|index| KINDS.get(index).copied()).unwrap_or(ErrorKind::Other), message))
-        }
+/// A fork of the helper.
+pub(crate) struct Worker(UnixStream);
+
+impl Worker {
+    pub(super) fn start(helper: &OwnedFd) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        send(helper.as_fd(), Some(theirs.as_fd())).map(|()| Self(ours))
+    }
+
+    /// The outer error means that the worker is gone. It keeps the `lock` until it has done as it was asked.
+    pub(super) fn ask(&self, verb: &Verb, lock: Option<BorrowedFd>) -> io::Result<io::Result<Answer>> {
+        send(self.0.as_fd(), lock).and_then(|()| write_line(&self.0, verb))?;
+        let descriptor = receive(self.0.as_fd())?.ok_or_else(|| io::Error::other("the helper did not answer"))?;
+        Ok(read_line::<Result<_, Failure>>(&self.0)?.map(|value| Answer { descriptor, value }).map_err(|failure| {
+            io::Error::new(
+                *failure.kind.and_then(|index| KINDS.get(index)).unwrap_or(&ErrorKind::Other),
+                failure.message,
+            )
+        }))
     }
 }
 

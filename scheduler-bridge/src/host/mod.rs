@@ -16,11 +16,12 @@ mod verbs;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 pub use files::{Entry, Listing};
 pub(crate) use files::{make_folder, open_regular};
+pub(crate) use helper::Worker;
 pub use helper::serve as serve_helper;
 pub(crate) use identity::Identity;
 pub use identity::{Owner, uid_of};
@@ -38,6 +39,7 @@ pub struct Host(Arc<Channel>);
 
 struct Channel {
     socket: OwnedFd,
+    spool_lock: File,
     as_root: bool,
     provisions: bool,
 }
@@ -108,10 +110,17 @@ impl Host {
         self.ask(Verb::DeleteImage(owner.clone(), name.into())).await.map(drop)
     }
 
-    /// Starts a job's supervisor, unless that job was started before.
-    /// Returns a pipe that breaks when the supervisor is gone, or nothing if it is gone already.
-    pub(crate) async fn spawn(&self, launch: Launch) -> io::Result<Option<OwnedFd>> {
-        Ok(self.ask(Verb::Spawn(Box::new(launch))).await?.descriptor)
+    /// Starts a job's supervisor, unless that job was started before. It is the `idle` worker, if that is still there.
+    /// Returns a pipe that breaks when the job is over, or nothing if it is over already.
+    pub(crate) async fn spawn(&self, launch: Launch, idle: Option<Worker>) -> io::Result<(Option<OwnedFd>, Worker)> {
+        let (channel, verb) = (self.0.clone(), Verb::Spawn(Box::new(launch)));
+        let spawn = move || {
+            let ask = |worker: Worker| io::Result::Ok((worker.ask(&verb, Some(channel.spool_lock.as_fd()))?, worker));
+            let (answer, worker) =
+                idle.and_then(|idle| ask(idle).ok()).map_or_else(|| ask(Worker::start(&channel.socket)?), Ok)?;
+            Ok((answer?.descriptor, worker))
+        };
+        tokio::task::spawn_blocking(spawn).await?
     }
 
     /// Removes what a job has left whose supervisor died.
@@ -125,6 +134,6 @@ impl Host {
 
     async fn ask(&self, verb: Verb) -> io::Result<Answer> {
         let channel = self.0.clone();
-        tokio::task::spawn_blocking(move || helper::ask(&channel.socket, &verb)).await?
+        tokio::task::spawn_blocking(move || Worker::start(&channel.socket)?.ask(&verb, None)?).await?
     }
 }

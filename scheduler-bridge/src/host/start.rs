@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use nix::unistd::{setgid, setgroups, setuid};
@@ -113,6 +113,7 @@ impl DataDir {
         if let Err(cause) = Cgroups::set_up() {
             tracing::warn!("the delegated cgroup cannot be used, so supervisors limit memory themselves: {cause}");
         }
+        let spool_lock = Spool::open(&self.path)?.lock()?;
         let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         // This very program, even if its file has been replaced, with none of our environment.
         // In a process group of its own, it is not ended by Ctrl-C in the server's terminal.
@@ -124,7 +125,7 @@ impl DataDir {
             .process_group(0)
             .current_dir(&self.path)
             .stdin(theirs)
-            .stdout(Spool::open(&self.path)?.lock()?)
+            .stdout(Stdio::null())
             .spawn()?;
         server.map_or(Ok(()), |server| self.give_up_root(server))?;
         std::thread::spawn(move || match helper.wait() {
@@ -138,6 +139,7 @@ impl DataDir {
         });
         Ok(Host(Arc::new(Channel {
             socket: ours,
+            spool_lock,
             as_root: server.is_some(),
             provisions: policy.is_some_and(|policy| !policy.provision.is_empty()),
         })))

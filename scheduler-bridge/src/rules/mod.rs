@@ -145,8 +145,14 @@ impl Court<'_> {
 
     /// What an accepted job needs. Quicker than [`Self::judge`], since it looks for no fixes.
     pub fn accept(&self, script: &Script) -> Option<Needs> {
+        self.accept_and_warn(script).map(|(needs, _)| needs)
+    }
+
+    /// Also whether [`Self::judge`] has warnings.
+    pub fn accept_and_warn(&self, script: &Script) -> Option<(Needs, bool)> {
         let exam = self.examine(&script.request);
-        (script.mistakes.is_empty() && exam.findings.is_empty()).then_some(exam.needs)
+        let warns = !(script.warnings.is_empty() && exam.warnings.is_empty());
+        (script.mistakes.is_empty() && exam.findings.is_empty()).then_some((exam.needs, warns))
     }
 
     pub fn judge(&self, script: &Script) -> Verdict {

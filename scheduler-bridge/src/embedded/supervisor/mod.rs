@@ -14,14 +14,15 @@ mod watch;
 use std::ffi::CStr;
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 pub(crate) use cgroup::Cgroups;
 pub(super) use inside::field;
 use logs::Logs;
 use process::Sandbox;
 use rustix::fs::Mode;
-use rustix::process::{getpid, set_child_subreaper, umask};
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, getpid, getsid, set_child_subreaper, umask, wait};
 use watch::Watch;
 
 use super::sandbox::{Job, Plan};
@@ -64,8 +65,9 @@ impl Supervisor {
         Ok(Self { launch, identity, control, record, logs })
     }
 
-    /// Takes over this process, which must have one thread.
-    pub fn run(self, shelf: &Shelf, cgroups: Option<&Cgroups>) -> io::Result<()> {
+    /// Takes over this process, which must have one thread. Returns whether it is as good as new afterwards, as it is
+    /// after a short job: it has no other thread and no child.
+    pub fn run(self, shelf: &Shelf, cgroups: Option<&Cgroups>) -> io::Result<bool> {
         let Self { launch, identity, control, record, logs } = self;
         let job = Job { launch: &launch, identity: &identity, shelf };
         let mut watch = Watch::new(&job, &control, &record);
@@ -75,13 +77,17 @@ impl Supervisor {
         let cleared = clear(shelf, cgroups, launch.start.ticket.job);
         // The portal goes on at once. The sync is for when it is down.
         drop(control);
-        record.sync_data().and(cleared)
+        record.sync_data().and(cleared)?;
+        // A folder has two links, and one more for each that it holds.
+        Ok(std::fs::metadata("/proc/self/task")?.nlink() == 3 && matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)))
     }
 }
 
 #[expect(unsafe_code)]
 fn become_supervisor(record: &File) -> io::Result<()> {
-    rustix::process::setsid()?;
+    if getsid(None)? != getpid() {
+        rustix::process::setsid()?;
+    }
     rustix::thread::set_name(NAME)?;
     set_child_subreaper(Some(getpid()))?;
     // The session keyring of whoever started the portal, with its tickets, is not the job's.

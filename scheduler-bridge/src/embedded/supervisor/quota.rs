@@ -1,5 +1,5 @@
-//! Keeps a job from filling the disk, on any file system. Measuring a folder is slow, so it is done only when the disk
-//! has filled by enough that a quota could have been passed.
+//! Keeps a job from filling the disk, on any file system. Measuring a folder is slow, so it is done only when the job
+//! has written enough, or the disk has filled by enough, that a quota could have been passed.
 //!
 //! Other jobs write to a home and a project's folder too. So a job answers only for as much of such a folder's growth
 //! past its quota as it wrote, anywhere, in the same time.
@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use super::inside::{Process, field};
@@ -20,33 +20,39 @@ const LEEWAY: u64 = 16 << 20;
 /// Space can be taken without writing, by fallocate. A home that grows by this and a tenth of its quota stops all of its
 /// owner's jobs.
 const UNEXPLAINED: u64 = 1 << 30;
-/// Others may free space as fast as the job fills it, so a folder is measured this often at least.
+/// Others may free space just as the job takes some without writing, so a folder is measured this often at least.
 const RECOUNT: Duration = Duration::from_secs(60);
 /// A folder rests this many times as long as it took to measure.
 const REST: u32 = 10;
 
+#[derive(Default)]
 struct Counter {
     folders: Vec<PathBuf>,
     most: u64,
-    /// At the last count: the folder's size, the disk's use, when that was, and how long it took.
-    last: Option<(u64, u64, Instant, Duration)>,
+    /// The disk's use, and what the job had written, at the last round.
+    seen: [u64; 2],
+    /// The most that the folder can hold by now. Space that others free takes nothing off.
+    bound: u64,
+    /// When it was last counted, and how long that took.
+    last: Option<(Instant, Duration)>,
 }
 
 impl Counter {
     /// Nothing while the last count stands. A folder on a disk that holds less than its quota counts as empty.
-    fn size(&mut self) -> Option<u64> {
+    fn size(&mut self, written: u64) -> Option<u64> {
         let on_disk = disk::used(&self.folders[0]);
+        let [on_disk_before, written_before] = std::mem::replace(&mut self.seen, [on_disk, written]);
+        self.bound += on_disk.saturating_sub(on_disk_before).max(written.saturating_sub(written_before));
         if on_disk <= self.most {
             return Some(0);
         }
-        let due = self.last.is_none_or(|(size, then, at, took)| {
-            at.elapsed() >= REST * took
-                && (size + on_disk.saturating_sub(then) > self.most || at.elapsed() >= RECOUNT + REST * REST * took)
+        let due = self.last.is_none_or(|(at, took)| {
+            at.elapsed() >= REST * took && (self.bound > self.most || at.elapsed() >= RECOUNT + REST * REST * took)
         });
         let began = Instant::now();
-        let size = due.then(|| disk::size_of(&self.folders))?;
-        self.last = Some((size, on_disk, Instant::now(), began.elapsed()));
-        Some(size)
+        self.bound = due.then(|| disk::size_of(&self.folders))?;
+        self.last = Some((Instant::now(), began.elapsed()));
+        Some(self.bound)
     }
 }
 
@@ -70,6 +76,8 @@ struct Quota {
 
 pub struct Quotas {
     quotas: Vec<Quota>,
+    /// Begins a round, with what the job has written.
+    begin: Sender<u64>,
     /// The size of each.
     rounds: Receiver<Vec<Option<u64>>>,
     /// What the job had written when the present round began.
@@ -100,12 +108,14 @@ impl Quotas {
         let both = all.into_iter().chain(projects).map(|(kind, what, folders, most)| {
             (
                 Quota { kind, what, most, last: None, grown: 0, blamed: 0 },
-                Counter { folders, most: most.bytes(), last: None },
+                Counter { folders, most: most.bytes(), ..Counter::default() },
             )
         });
-        let ((quotas, mut counters), (sender, rounds)) = (both.unzip::<_, _, _, Vec<_>>(), sync_channel(0));
-        std::thread::spawn(move || while sender.send(counters.iter_mut().map(Counter::size).collect()).is_ok() {});
-        Self { quotas, rounds, written: 0, device }
+        let (quotas, mut counters) = both.unzip::<_, _, _, Vec<_>>();
+        let ((begin, begun), (sender, rounds)) = (channel(), channel());
+        let mut round = move |written| sender.send(counters.iter_mut().map(|each| each.size(written)).collect());
+        std::thread::spawn(move || [0].into_iter().chain(begun).try_for_each(&mut round));
+        Self { quotas, begin, rounds, written: written(&[]), device }
     }
 
     /// The files that it has open for writing, and that no folder holds. They count as scratch.
@@ -122,6 +132,7 @@ impl Quotas {
     pub fn breach(&mut self, processes: &[Process]) -> Option<String> {
         let (sizes, now, nameless) = (self.rounds.try_recv().ok()?, written(processes), self.nameless(processes));
         let began = std::mem::replace(&mut self.written, now);
+        self.begin.send(now).ok()?;
         for (quota, size) in self.quotas.iter_mut().zip(sizes) {
             let most = quota.most.bytes();
             if let Some((size, (before, then))) = size.and_then(|size| Some((size, quota.last.replace((size, began))?)))

@@ -8,7 +8,7 @@ use ureq::Agent;
 use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use crate::config::LOCAL_HOSTS;
+use crate::LOCAL_HOSTS;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
 const BUFFER_BYTES: usize = 4 << 10;
@@ -38,6 +38,7 @@ impl Client {
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .http_status_as_error(false)
             .max_redirects(0)
+            .max_idle_connections(0)
             .timeout_connect(PATIENCE)
             .timeout_recv_response(PATIENCE)
             .input_buffer_size(BUFFER_BYTES)

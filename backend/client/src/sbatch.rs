@@ -10,7 +10,7 @@ use scheduler_bridge::recipe::export_entries;
 use scheduler_bridge::request::{JobRequest, Setting, options};
 use serde_json::{Value, json};
 
-use super::client::Client;
+use crate::api::Client;
 
 const USAGE: &str = "Usage: gpuport sbatch [OPTION]... [SCRIPT [ARGUMENT]...]
 
@@ -70,7 +70,7 @@ fn submission(request: &JobRequest, wrap: Option<&str>, rest: &[String]) -> Resu
         Some(command) => (format!("#!/bin/bash\n{command}\n"), "wrap"),
         None => {
             let name = path.rsplit('/').next().filter(|name| *name != "-").unwrap_or("sbatch");
-            (String::from_utf8_lossy(&super::read_script(Path::new(path))?).into_owned(), name)
+            (String::from_utf8_lossy(&crate::read_script(Path::new(path))?).into_owned(), name)
         }
     };
     ensure!(!script.trim().is_empty(), "the script is empty");
@@ -95,7 +95,7 @@ fn report(answer: &Value) -> bool {
         messages
             .iter()
             .filter_map(Value::as_str)
-            .for_each(|message| eprintln!("sbatch: {kind}: {}", super::printable(message)));
+            .for_each(|message| eprintln!("sbatch: {kind}: {}", crate::printable(message)));
     }
     errors.is_empty()
 }
@@ -145,7 +145,7 @@ pub fn run(words: &[String]) -> Result<ExitCode> {
             .as_str()
             .map_or("no start can be foreseen".into(), |at| format!("to start at {at}"));
         let reason =
-            answer["wait_reason"].as_str().map(|reason| format!(". {}", super::printable(reason))).unwrap_or_default();
+            answer["wait_reason"].as_str().map(|reason| format!(". {}", crate::printable(reason))).unwrap_or_default();
         eprintln!("sbatch: Job would be accepted, {start}{reason}");
         return Ok(ExitCode::SUCCESS);
     }

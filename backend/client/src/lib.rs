@@ -1,0 +1,52 @@
+//! Slurm's commands. They are a crate of their own so that their code lies together in the program: each further part
+//! of its file that a command touches costs as much as a hundredth of a submission.
+
+mod api;
+mod sbatch;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use scheduler_bridge::embedded::steps;
+use scheduler_bridge::script;
+
+pub const LOCAL_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
+
+/// Nothing if the program was called for something else. Inside a job, it also stands under the first two names.
+pub fn run() -> Option<ExitCode> {
+    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let (path, words) = words.split_first()?;
+    Some(match (path.rsplit('/').next()?, words) {
+        (name @ "srun", _) => as_in_slurm(name, steps::srun(words)),
+        (name @ "scontrol", _) => as_in_slurm(name, steps::scontrol(words)),
+        (_, [name, rest @ ..]) if name == "sbatch" => as_in_slurm(name, sbatch::run(rest)),
+        _ => return None,
+    })
+}
+
+/// At most one byte more than a script may have, which is enough for its own rule to refuse it. `-` is standard input.
+pub fn read_script(path: &Path) -> Result<Vec<u8>> {
+    let source = match path.as_os_str() == "-" {
+        true => Ok(Box::new(io::stdin()) as Box<dyn Read>),
+        false => File::open(path).map(|file| Box::new(file) as _),
+    };
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(script::MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display())).map(|_| bytes)
+}
+
+/// Reports a failure as Slurm's commands do.
+fn as_in_slurm(command: &str, outcome: Result<ExitCode, impl std::fmt::Display>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        eprintln!("{command}: error: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+/// A message may quote a script, which must not be able to drive the terminal.
+pub fn printable(message: &str) -> String {
+    message.replace(char::is_control, " ")
+}
