@@ -11,6 +11,7 @@ use crate::accounts::password::Passwords;
 use crate::config::Config;
 use crate::db::Db;
 use crate::mail::Post;
+use crate::slurm;
 use crate::throttle::Throttle;
 
 pub type App = Arc<Services>;
@@ -23,6 +24,8 @@ pub struct Services {
     pub machine: Machine,
     pub host: Host,
     pub scheduler: Box<dyn Scheduler>,
+    /// Nothing with the embedded executor.
+    pub slurm: Option<Arc<slurm::Link>>,
     pub post: Post,
     pub passwords: Passwords,
     pub throttle: Throttle,

@@ -91,6 +91,10 @@ impl Check {
         address.into()
     }
 
+    pub fn switch(&mut self, field: &str, text: &str) -> bool {
+        text.parse().map_err(|_| self.fail(field, format!("Give {field} as true or false."))).unwrap_or(false)
+    }
+
     /// A whole number, or nothing if the field is empty.
     pub fn count(&mut self, field: &str, text: &str) -> Option<u32> {
         let text = Some(text.trim()).filter(|text| !text.is_empty())?;

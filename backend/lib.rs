@@ -21,6 +21,7 @@ mod mail;
 mod projects;
 mod requests;
 mod secret;
+mod slurm;
 mod spreadsheet;
 mod throttle;
 mod usage;

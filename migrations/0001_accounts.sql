@@ -14,8 +14,9 @@ CREATE TABLE users (
     email_confirmed INTEGER NOT NULL DEFAULT 0,
     affiliation TEXT NOT NULL,
     purpose TEXT NOT NULL,
+    -- An imported account stands for a user of Slurm, until someone's own is linked to that Unix account.
     status TEXT NOT NULL CHECK (
-        status IN ('unconfirmed', 'pending', 'rejected', 'active', 'suspended', 'expired', 'closed')
+        status IN ('unconfirmed', 'pending', 'rejected', 'active', 'suspended', 'expired', 'closed', 'imported')
     ),
     -- What the admin said who set the status.
     status_reason TEXT,
@@ -35,7 +36,7 @@ CREATE TABLE users (
     muted TEXT NOT NULL DEFAULT '[]',
     -- The --mail-type of a job that gives none.
     job_mail TEXT NOT NULL DEFAULT '',
-    unix_account TEXT UNIQUE,
+    unix_account TEXT UNIQUE COLLATE nocase,
     created_at INTEGER NOT NULL,
     -- Anyone may register with any address, so that a refusal reveals nothing. Only one account can come to own it.
     owns_email INTEGER GENERATED ALWAYS AS (

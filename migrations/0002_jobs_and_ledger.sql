@@ -70,8 +70,14 @@ CREATE TABLE submissions (
     terms TEXT NOT NULL,
     -- Lets a form that is sent twice make one job.
     once BLOB,
+    -- Set until Slurm has it. Once `tried`, Slurm may have it already.
+    handover TEXT CHECK (handover IN ('due', 'tried')),
+    -- Empty for a job that came to Slurm another way.
     script TEXT NOT NULL
 ) STRICT;
+
+CREATE INDEX submissions_to_hand_over ON submissions (id)
+WHERE handover IS NOT NULL;
 
 CREATE UNIQUE INDEX submissions_once ON submissions (once)
 WHERE once IS NOT NULL;
@@ -94,7 +100,8 @@ CREATE TABLE jobs (
     array_index INTEGER,
     user_id INTEGER NOT NULL REFERENCES users,
     project_id INTEGER NOT NULL REFERENCES projects,
-    allocation_id INTEGER NOT NULL REFERENCES allocations,
+    -- A job that came to Slurm another way may have none.
+    allocation_id INTEGER REFERENCES allocations,
     name TEXT NOT NULL,
     state TEXT NOT NULL,
     -- If only one type could run it.
@@ -108,6 +115,7 @@ CREATE TABLE jobs (
     held INTEGER NOT NULL,
     submitted_at INTEGER NOT NULL,
     -- While either is set, the job is kept from the scheduler. A requeued job is held for `funds` until it has them.
+    -- Slurm keeps its jobs back itself. There a `not_before` only means that it must be told of the `hold`.
     not_before INTEGER,
     hold TEXT CHECK (hold IN ('owner', 'admin', 'funds')),
     -- Since when neither has kept it back. Its age in the queue counts from then.
@@ -120,9 +128,20 @@ CREATE TABLE jobs (
     -- Its time limit was changed while it ran.
     relimited INTEGER NOT NULL DEFAULT 0,
     -- The events to mail, each between commas: those of --mail-type, and EXPIRY once that threatens it.
-    mail TEXT NOT NULL
+    mail TEXT NOT NULL,
+    -- The id that users know, which an array's tasks share, and the task's own.
+    slurm_id INTEGER,
+    slurm_raw_id INTEGER,
+    -- As Slurm last showed it. A requeue resets it.
+    slurm_submitted_at INTEGER,
+    -- A state of Slurm's that has no name here.
+    slurm_state TEXT,
+    -- What one of Slurm's commands said about it.
+    notice TEXT
 ) STRICT;
 
+CREATE INDEX jobs_by_slurm_id ON jobs (slurm_id, array_index)
+WHERE slurm_id IS NOT NULL;
 CREATE INDEX jobs_by_user ON jobs (user_id);
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX jobs_active_by_user ON jobs (user_id)
@@ -169,9 +188,16 @@ UPDATE active_jobs SET jobs = jobs + 1
 WHERE user_id = new.user_id AND qos = new.qos;
 END;
 
-CREATE TRIGGER job_is_counted_no_more AFTER UPDATE OF ended_at ON jobs WHEN (old.ended_at IS NULL) BEGIN
+CREATE TRIGGER job_is_counted_anew AFTER UPDATE OF ended_at, user_id, qos ON jobs BEGIN
 UPDATE active_jobs SET jobs = jobs - 1
-WHERE user_id = new.user_id AND qos = new.qos;
+WHERE user_id = old.user_id AND qos = old.qos AND old.ended_at IS NULL;
+INSERT INTO active_jobs (user_id, qos, jobs)
+SELECT
+    new.user_id,
+    new.qos,
+    1 AS jobs
+WHERE new.ended_at IS NULL
+ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;
 
 -- A job form that a user has kept. With a project, its members can use it.
@@ -194,8 +220,10 @@ CREATE TABLE attempts (
     job_id INTEGER NOT NULL REFERENCES jobs,
     -- The job's, when this began.
     restarts INTEGER NOT NULL,
-    allocation_id INTEGER NOT NULL REFERENCES allocations,
-    user_id INTEGER NOT NULL REFERENCES users,
+    -- Without one it is counted, and debited nowhere.
+    allocation_id INTEGER REFERENCES allocations,
+    -- The job's.
+    user_id INTEGER NOT NULL,
     project_id INTEGER NOT NULL REFERENCES projects,
     node TEXT NOT NULL,
     -- JSON: the cards' indexes on the node.
@@ -209,6 +237,10 @@ CREATE TABLE attempts (
     qos TEXT,
     simulated INTEGER NOT NULL,
     price INTEGER NOT NULL,
+    -- JSON: the type, count and price of its cards, if they are of several types. `price` is then their mean.
+    mix TEXT,
+    -- Cluster, raw id, submit time and start time, once it has ended.
+    slurm_key TEXT,
     started_at INTEGER NOT NULL,
     ended_at INTEGER,
     state TEXT,
@@ -222,6 +254,8 @@ CREATE TABLE attempts (
 ) STRICT;
 
 CREATE UNIQUE INDEX attempts_by_job ON attempts (job_id, restarts);
+CREATE UNIQUE INDEX attempts_by_slurm_key ON attempts (slurm_key)
+WHERE slurm_key IS NOT NULL;
 
 -- JSON: a bounded series of sensor readings, for each card and for the latest attempts.
 CREATE TABLE traces (
@@ -282,7 +316,7 @@ LEFT JOIN shares AS s ON j.user_id = s.user_id AND s.allocation_id = new.allocat
 WHERE j.id = new.job_id;
 END;
 
-CREATE TRIGGER new_job_holds AFTER INSERT ON jobs BEGIN
+CREATE TRIGGER new_job_holds AFTER INSERT ON jobs WHEN (new.allocation_id IS NOT NULL) BEGIN
 INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
 VALUES (new.submitted_at, new.allocation_id, 'hold', new.held, new.id);
 END;

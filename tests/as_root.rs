@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use serde_json::json;
 
-use crate::support::{Portal, Setup, assert_has, marker, sleepers, status_of, until};
+use crate::support::{Cluster, Portal, Setup, assert_has, marker, sleepers, status_of, until};
 
 const FIRST_RESERVED: u32 = 2_100_000_000;
 /// Where `scripts/test` installs Apptainer and PyTorch, since jobs can see it.
@@ -214,4 +214,46 @@ async fn sensors_are_plotted_and_tell_of_an_idle_card() {
 async fn a_passing_fault_of_the_machine_fails_no_job() {
     require_root();
     crate::faults::a_passing_fault_of_the_machine_fails_no_job().await;
+}
+
+#[tokio::test]
+async fn slurm_carries_the_main_job_in_a_browser() {
+    require_root();
+    crate::browser::walk(Some(&Cluster::start(""))).await;
+}
+
+#[tokio::test]
+async fn slurm_keeps_the_contract() {
+    require_root();
+    crate::contract::holds(Some(&Cluster::start(""))).await;
+}
+
+#[tokio::test]
+async fn slurm_is_adopted() {
+    require_root();
+    crate::slurm_admin::a_cluster_is_adopted_with_its_history().await;
+}
+
+#[tokio::test]
+async fn slurm_enforces_budgets() {
+    require_root();
+    crate::slurm_admin::a_spent_allocation_stops_jobs_from_ssh_and_a_top_up_releases_them().await;
+}
+
+#[tokio::test]
+async fn slurm_enforces_decisions() {
+    require_root();
+    crate::slurm_admin::members_suspensions_and_exceptions_bind_over_ssh().await;
+}
+
+#[tokio::test]
+async fn slurm_is_counted_to_the_second() {
+    require_root();
+    crate::slurm_jobs::a_mixed_workload_adds_up_to_sacct().await;
+}
+
+#[tokio::test]
+async fn slurm_gets_each_job_once() {
+    require_root();
+    crate::slurm_jobs::a_job_is_submitted_exactly_once_and_slurm_is_asked_little().await;
 }

@@ -98,7 +98,7 @@ fn what_is_too_large_is_refused_and_what_is_just_small_enough_is_read() {
 /// Holds are worked out from these, so they must be what Slurm really gives.
 #[test]
 fn a_jobs_totals_are_those_that_slurm_allocated() {
-    let site = Site::load(TEST_CLUSTER).unwrap();
+    let site = Site::parse(&Site::text(TEST_CLUSTER).unwrap()).unwrap();
     for case in cases(include_str!("slurm/sbatch-cases.jsonl")).filter(|case| case["understood"]["gpus_total"].is_i64())
     {
         let script = Script::read(case["script"].as_str().unwrap(), &site);

@@ -81,7 +81,8 @@ const ROUTES: [(&[Role], &str); 11] = [
          POST /api/v1/jobs/{job}/refund, GET /api/v1/inbox, GET /api/v1/audit, GET /api/v1/network.nft,
          GET /admin/machine, POST /admin/machine/internet, POST /admin/machine/outages, GET /api/v1/machine,
          POST /admin/machine/outages/{outage}/end, POST /api/v1/machine/internet, POST /api/v1/machine/outages,
-         POST /api/v1/machine/outages/{outage}/end",
+         POST /api/v1/machine/outages/{outage}/end, GET /admin/slurm, POST /admin/slurm/manage, GET /admin/slurm/users,
+         POST /admin/slurm/users, GET /api/v1/slurm, POST /api/v1/slurm/manage, POST /api/v1/slurm/links",
     ),
     (
         &[Admin],

@@ -144,7 +144,7 @@ pub async fn dossier(app: &App, actor: &Actor, username: &str) -> Result<Dossier
         account: user.account,
         projects,
         identities,
-        can_link: app.host.separates_owners(),
+        can_link: app.host.can_link(),
         can_provision: app.host.provisions(),
     })
 }

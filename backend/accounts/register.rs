@@ -121,6 +121,7 @@ pub async fn register(
     let status = if admitted { Status::Active } else { Status::Unconfirmed };
     let id = store::insert(&mut tx, NewUser { status, password_hash: &password_hash, ..NewUser::plain(profile) }, now)
         .await?;
+    super::imported::merge(&mut tx, unix_account.as_deref(), id).await?;
     let update = sqlx::query(
         "UPDATE users SET email_confirmed = ?1, unix_account = iif(EXISTS (SELECT 1 FROM users WHERE unix_account = ?2), NULL, ?2)
          WHERE id = ?3 RETURNING unix_account",

@@ -63,7 +63,7 @@ pub async fn create_first_admin(
     let by = By::new(&profile.username, Some(from), now);
     by.did(&mut tx, "account.created", &profile.username, json!({ "email": profile.email, "admin": true })).await?;
     allocations::insert(&mut tx, project, now..end, STARTER_HOURS, &by).await?;
-    conditions::set_internet(&mut tx, &app.host, internet, &by).await?;
+    conditions::set_internet(&mut tx, &app.host, internet && app.slurm.is_none(), &by).await?;
     members::join(&mut tx, project, id, Role::Lead).await?;
     address::ask_proof(&app.post, &mut tx, (id, &profile.username), &profile.email, now).await?;
     let user = store::by_id(&mut tx, id).await?;

@@ -130,7 +130,8 @@ pub async fn insert(db: &mut Connection, new: NewUser<'_>, now: i64) -> Result<U
     let Profile { name, username, email, affiliation, purpose, timezone } = new.profile;
     sqlx::query(
         "DELETE FROM users
-         WHERE username = ? AND (status = 'rejected' OR (status = 'unconfirmed' AND created_at < ?))",
+         WHERE username = ? AND (status = 'rejected' OR (status = 'unconfirmed' AND created_at < ?))
+            AND NOT EXISTS (SELECT 1 FROM jobs WHERE user_id = users.id UNION ALL SELECT 1 FROM members WHERE user_id = users.id)",
     )
     .bind(username)
     .bind(now - super::address::CONFIRM_WITHIN)

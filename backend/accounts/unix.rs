@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use scheduler_bridge::host::{Owner, Person};
 use serde_json::json;
 
-use super::{Actor, User, store};
+use super::{Actor, User, UserId, imported, store};
 use crate::app::App;
 use crate::db::Connection;
 use crate::error::{Error, Result};
@@ -23,17 +23,35 @@ fn explain(what: &str, cause: io::Error) -> Error {
     }
 }
 
-async fn check_free(db: &mut Connection, user: &User, link: Option<&str>) -> Result {
+pub async fn check_free(db: &mut Connection, user: &User, link: Option<&str>) -> Result {
     if jobs::query::active_count(db, user.id()).await? > 0 {
         return Err(refuse("They have jobs waiting or running. Change the link when those have ended.".into()));
     }
     let other = sqlx::query_scalar::<_, String>(
-        "SELECT username FROM users WHERE unix_account = ? AND id <> ? AND status <> 'closed'",
+        "SELECT username FROM users WHERE unix_account = ? AND id <> ? AND status NOT IN ('closed', 'imported')",
     );
     match other.bind(link).bind(user.id().0).fetch_optional(db).await? {
         Some(other) => Err(refuse(format!("That Unix account is linked to {other}."))),
         None => Ok(()),
     }
+}
+
+pub async fn check_usable(app: &App, user: &User, link: Option<&str>) -> Result {
+    if link.is_none() && app.slurm.is_some() {
+        return Ok(());
+    }
+    app.host
+        .check(&Owner { link: link.map(String::from), ..user.owner() })
+        .await
+        .map_err(|cause| explain("linked", cause))
+}
+
+/// The user takes over what was imported from Slurm under that name.
+pub(super) async fn set(db: &mut Connection, user: UserId, link: Option<&str>) -> Result {
+    imported::merge(db, link, user).await?;
+    sqlx::query("UPDATE users SET unix_account = NULL WHERE unix_account = ?").bind(link).execute(&mut *db).await?;
+    sqlx::query("UPDATE users SET unix_account = ? WHERE id = ?").bind(link).bind(user.0).execute(db).await?;
+    Ok(())
 }
 
 /// Links the user to a Unix account or, given an empty name, makes them managed again.
@@ -53,18 +71,10 @@ pub async fn link(app: &App, actor: &Actor, username: &str, unix_account: &str, 
         tx.commit().await?;
         made.map_err(|cause| explain("made", cause))?;
     }
-    app.host
-        .check(&Owner { link: link.map(String::from), ..user.owner() })
-        .await
-        .map_err(|cause| explain("linked", cause))?;
+    check_usable(app, &user, link).await?;
     let mut tx = app.db.write().await?;
     check_free(&mut tx, &user, link).await?;
-    sqlx::query("UPDATE users SET unix_account = NULL WHERE unix_account = ?").bind(link).execute(&mut *tx).await?;
-    sqlx::query("UPDATE users SET unix_account = ? WHERE id = ?")
-        .bind(link)
-        .bind(user.id().0)
-        .execute(&mut *tx)
-        .await?;
+    set(&mut tx, user.id(), link).await?;
     let [before, after] = [account.unix_account.as_deref(), link].map(|name| json!({ "unix_account": name }));
     by.changed(&mut tx, "account.linked", &account.username, before, after).await?;
     tx.commit().await

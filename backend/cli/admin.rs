@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use scheduler_bridge::host::{DataDir, StartError};
+use scheduler_bridge::site::Site;
 use serde::{Deserialize, Serialize};
 use sqlx::Connection;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,16 +16,18 @@ use tokio::net::UnixListener;
 
 use crate::accounts::{self, Actor, ssh_keys, standing, store, tokens};
 use crate::app::App;
-use crate::clock;
 use crate::db::{Db, settings};
 use crate::error::{Error, Result};
 use crate::exceptions::nftables;
 use crate::mail::Post;
 use crate::projects::ledger;
 use crate::usage::totals;
+use crate::{clock, slurm};
 
 /// How the portal last wrote its mail and its links, for commands to do likewise while it is down.
 pub const POST_SETTING: &str = "post";
+/// Likewise, the text of its site file.
+pub const SITE_SETTING: &str = "site";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -54,10 +57,25 @@ enum Command {
     Nftables,
     /// Check balances, attempts and totals against the ledger
     Verify,
+    /// Draft the site file from a Slurm cluster, and import its accounts, users and history. It changes nothing in Slurm
+    AdoptSlurm {
+        /// The first day of history, as YYYY-MM-DD [default: a year ago]
+        #[arg(long, value_name = "DATE")]
+        since: Option<chrono::NaiveDate>,
+    },
+    /// Say what is missing or unsafe about the Slurm cluster; exit with 1 if something must be mended
+    Doctor,
 }
 
 /// What to print: the result, or why there is none.
 type Answer = std::result::Result<String, String>;
+
+async fn cluster(db: &Db) -> Result<Site> {
+    let site = super::parse_site(&settings::get(&mut *db.read().await?, SITE_SETTING).await?.unwrap_or_default())?;
+    let refusal =
+        || Error::invalid("", "this portal has the embedded executor, and the command is for one in front of Slurm");
+    Some(site).filter(Site::is_slurm).ok_or_else(refusal)
+}
 
 async fn perform(db: &Db, command: Command, now: i64) -> Result<String> {
     let (operator, post) = (Actor::operator(), settings::get(&mut *db.read().await?, POST_SETTING).await?);
@@ -71,6 +89,8 @@ async fn perform(db: &Db, command: Command, now: i64) -> Result<String> {
         Command::Recover { user, make_admin } => standing::recover(db, post, &operator, &user, make_admin, now).await,
         Command::SshToken => ssh_keys::new_token(db, &operator, now).await,
         Command::Nftables => nftables::file(db, &operator, now).await,
+        Command::AdoptSlurm { since } => slurm::adopt::import(db, &operator, &cluster(db).await?, since, now).await,
+        Command::Doctor => slurm::adopt::doctor(&operator, &cluster(db).await?).await,
         Command::Verify => {
             let mut reader = db.read().await?;
             let mut snapshot = reader.begin().await?;
@@ -126,6 +146,7 @@ fn ask_server(data_dir: &Path, command: &Command) -> io::Result<Answer> {
 
 pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
     let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
+    let adopted = matches!(command, Command::AdoptSlurm { .. }).then(|| super::adopt::prepare(&path)).transpose()?;
     match DataDir::state_in(&path).try_exists() {
         Ok(true) => {}
         Ok(false) => bail!("{} holds no gpuport data; give the portal's folder with --data-dir", path.display()),
@@ -138,11 +159,19 @@ pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
         locked => {
             let data_dir = locked?;
             data_dir.act_as_server()?;
-            let offline =
-                async { anyhow::Ok(answer(&Db::open(&DataDir::state_in(data_dir.path())).await?, command).await) };
+            let offline = async {
+                let db = Db::open(&DataDir::state_in(data_dir.path())).await?;
+                if let Some((site, _)) = &adopted {
+                    let mut tx = db.write().await?;
+                    settings::set(&mut tx, SITE_SETTING, site).await?;
+                    tx.commit().await?;
+                }
+                anyhow::Ok(answer(&db, command).await)
+            };
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(offline)?
         }
     };
     println!("{}", answer.map_err(anyhow::Error::msg)?);
+    adopted.into_iter().for_each(|(_, next)| println!("{next}"));
     Ok(())
 }

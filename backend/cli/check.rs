@@ -25,7 +25,7 @@ pub struct Options {
 }
 
 pub fn run(Options { site, json, script: path }: Options) -> Result<ExitCode> {
-    let mut site = super::load_site(site.as_deref())?;
+    let (mut site, _) = super::load_site(site.as_deref())?;
     if site.nodes.is_empty() {
         site = Machine::new(site, embedded::detect()?)?.site;
     }

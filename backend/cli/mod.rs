@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod adopt;
 mod check;
 mod serve;
 
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use scheduler_bridge::embedded::steps;
 use scheduler_bridge::host;
 use scheduler_bridge::site::Site;
 
@@ -39,9 +41,16 @@ enum Command {
 }
 
 pub fn run() -> Result<ExitCode> {
-    // Every supervisor is a copy of this process, so it is kept small.
-    if std::env::args_os().skip(1).eq(["helper"]) {
-        return Ok(host::serve_helper().map(|()| ExitCode::SUCCESS)?);
+    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let step =
+        |name, outcome: Result<ExitCode, _>| outcome.unwrap_or_else(|error| client::complain(name, error).into());
+    // Inside a job, the program also stands under two of Slurm's names.
+    match words.split_first().and_then(|(path, rest)| Some((path.rsplit('/').next()?, rest))) {
+        Some((name @ "srun", rest)) => return Ok(step(name, steps::srun(rest))),
+        Some((name @ "scontrol", rest)) => return Ok(step(name, steps::scontrol(rest))),
+        // Every supervisor is a copy of this process, so it is kept small.
+        Some((_, [name])) if name == "helper" => return Ok(host::serve_helper().map(|()| ExitCode::SUCCESS)?),
+        _ => {}
     }
     let command = Command::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
@@ -49,7 +58,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Serve(options) => serve::run(options, None)?,
         Command::Demo { options, size } => serve::run(options, Some(size))?,
         Command::Check(options) => return check::run(options),
-        Command::Sbatch => unreachable!("Slurm's commands read their own options"),
+        Command::Sbatch => unreachable!("Slurm's commands are run before main"),
         Command::Admin(options) => admin::run(options)?,
         Command::Kernel(kernel) => kernel.run()?,
     }
@@ -67,9 +76,17 @@ fn default_data_dir(name: &str) -> Result<PathBuf> {
 }
 
 /// A site that names no time zone is in the machine's.
-fn load_site(name_or_path: Option<&str>) -> Result<Site> {
-    let mut site =
-        name_or_path.map(|name| Site::load(name).with_context(|| name.to_owned())).transpose()?.unwrap_or_default();
+fn parse_site(text: &str) -> Result<Site> {
+    let mut site = Site::parse(text)?;
     site.timezone = site.timezone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
     Ok(site)
+}
+
+/// With its text.
+fn load_site(name_or_path: Option<&str>) -> Result<(Site, String)> {
+    let load = || {
+        let text = name_or_path.map(Site::text).transpose()?.unwrap_or_default();
+        anyhow::Ok((parse_site(&text)?, text))
+    };
+    load().with_context(|| name_or_path.unwrap_or_default().to_owned())
 }

@@ -9,10 +9,12 @@ use anyhow::{Context, Result, ensure};
 use axum::serve::ListenerExt;
 use scheduler_bridge::embedded::{self, Embedded, Machine};
 use scheduler_bridge::host::{DataDir, Host};
+use scheduler_bridge::scheduler::Scheduler;
+use scheduler_bridge::site::Engine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::admin;
+use super::{admin, adopt};
 use crate::accounts::password::Passwords;
 use crate::accounts::{register, setup};
 use crate::app::{App, Services};
@@ -20,7 +22,7 @@ use crate::config::Config;
 use crate::db::{Db, settings};
 use crate::mail::{Post, Sender};
 use crate::throttle::Throttle;
-use crate::{chores, clock, demo, jobs, machine, usage, web};
+use crate::{chores, clock, demo, jobs, machine, slurm, usage, web};
 
 /// How long requests in flight get to finish after a signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -32,7 +34,7 @@ pub struct Options {
     data_dir: Option<PathBuf>,
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
     listen: SocketAddr,
-    /// A site file, or lille, graham, proxima or lingen [default: this machine as it is found; for the demo, lille]
+    /// A site file, or lille, graham, proxima or lingen [default: site.toml in the data folder, or else this machine as it is found; for the demo, lille]
     #[arg(long, value_name = "NAME|FILE")]
     site: Option<String>,
 }
@@ -47,31 +49,39 @@ struct Prepared {
     config: Config,
     base_url: String,
     machine: Machine,
+    site_text: String,
     host: Host,
     demo: Option<demo::Size>,
 }
 
 pub fn run(options: Options, demo: Option<demo::Size>) -> Result<()> {
     ensure!(demo.is_none() || options.listen.ip().is_loopback(), "the demo listens on loopback only");
-    let site = super::load_site(options.site.as_deref().or(demo.map(|_| demo::SITE)))?;
+    let default_name = if demo.is_some() { "gpuport-demo" } else { "gpuport" };
+    let path = options.data_dir.map_or_else(|| super::default_data_dir(default_name), Ok)?;
+    let kept = Some(path.join(adopt::SITE_FILE)).filter(|file| file.exists()).map(|file| file.display().to_string());
+    let (site, site_text) = super::load_site(options.site.or(kept).as_deref().or(demo.map(|_| demo::SITE)))?;
+    ensure!(demo.is_none() || !site.is_slurm(), "the demo simulates its nodes, so its site cannot be on Slurm");
     let listener = TcpListener::bind(options.listen);
     let listener =
         listener.with_context(|| format!("cannot listen on {} (choose another with --listen)", options.listen))?;
 
-    let default_name = if demo.is_some() { "gpuport-demo" } else { "gpuport" };
-    let data_dir = DataDir::claim(&options.data_dir.map_or_else(|| super::default_data_dir(default_name), Ok)?)?;
+    let data_dir = DataDir::claim(&path)?;
     let config = Config::load(&data_dir)?;
     let base_url = config.base_url(listener.local_addr()?)?;
-    let host = data_dir.start()?;
-    let machine = Machine::new(site, if demo.is_some() { Vec::new() } else { embedded::detect()? })?;
+    let host = data_dir.start(site.scheduler)?;
+    let machine = match site.scheduler {
+        Engine::Slurm => Machine::of_cluster(site),
+        Engine::Embedded => Machine::new(site, if demo.is_some() { Vec::new() } else { embedded::detect()? })?,
+    };
 
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(listener, Prepared { data_dir, config, base_url, machine, host, demo }));
+    let outcome =
+        runtime.block_on(serve(listener, Prepared { data_dir, config, base_url, machine, site_text, host, demo }));
     runtime.shutdown_background();
     outcome
 }
 
-async fn open_database(Prepared { data_dir, machine, demo, .. }: &Prepared, post: &Post) -> Result<Db> {
+async fn open_database(Prepared { data_dir, machine, site_text, demo, .. }: &Prepared, post: &Post) -> Result<Db> {
     let db = Db::open(&DataDir::state_in(data_dir.path())).await?;
     let mut tx = db.write().await?;
     let command = if demo.is_some() { "demo" } else { "serve" };
@@ -83,6 +93,7 @@ async fn open_database(Prepared { data_dir, machine, demo, .. }: &Prepared, post
     );
     settings::set(&mut tx, "made_by", command).await?;
     settings::set(&mut tx, admin::POST_SETTING, &serde_json::to_string(post)?).await?;
+    settings::set(&mut tx, admin::SITE_SETTING, site_text).await?;
     tx.commit().await?;
     usage::totals::align(&db, machine.site.zone()).await?;
     Ok(db)
@@ -93,14 +104,21 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     let site_name = prepared.machine.site.name.clone().unwrap_or_else(|| "gpuport".into());
     let post = Post { on: sender.is_some(), site_name, base_url: prepared.base_url.clone() };
     let db = open_database(&prepared, &post).await?;
-    let Prepared { data_dir, config, base_url, machine, host, demo } = prepared;
-    let (scheduler, events) = Embedded::start(machine.clone(), host.clone(), data_dir.path(), clock::now).await?;
+    let Prepared { data_dir, config, base_url, machine, host, demo, .. } = prepared;
+    let (scheduler, link, executor): (Box<dyn Scheduler>, _, _) = if machine.site.is_slurm() {
+        let link = Arc::new(slurm::Link::new(&machine.site));
+        (Box::new(link.seen.clone()), Some(link), None)
+    } else {
+        let (executor, events) = Embedded::start(machine.clone(), host.clone(), data_dir.path(), clock::now).await?;
+        (Box::new(executor.clone()), None, Some((executor, events)))
+    };
     let app = Arc::new(Services {
         db,
         post,
         passwords: Passwords::start(config.passwords),
         throttle: Throttle::default(),
-        scheduler: Box::new(scheduler),
+        scheduler,
+        slurm: link.clone(),
         demo: demo.is_some(),
         stopping: CancellationToken::new(),
         config,
@@ -117,8 +135,11 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
             format!("\nCreate the first admin with this link, which works once:\n\n    {link}\n")
         }),
     };
-    tokio::spawn(machine::sensors::run(app.clone()));
-    tokio::spawn(jobs::engine::run(app.clone(), events));
+    if let Some((executor, events)) = executor {
+        tokio::spawn(machine::sensors::run(app.clone()));
+        tokio::spawn(jobs::engine::run(app.clone(), executor, events));
+    }
+    link.map(|link| tokio::spawn(slurm::run(app.clone(), link)));
     tokio::spawn(chores::run(app.clone()));
     tokio::spawn(admin::listen(app.clone(), admin::bind(data_dir.path())?));
     sender.map(|sender| tokio::spawn(sender.run(app.clone())));
@@ -142,11 +163,16 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
 
 fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) {
     let cards = app.machine.nodes().flat_map(|(_, node)| &node.gpus).map(|(_, count)| count).sum::<u32>();
-    let gpus = if app.machine.is_simulated() { "simulated, so jobs run on the CPU" } else { "found through NVML" };
-    let jobs = if app.host.separates_owners() {
-        "each under its owner's own uid"
-    } else {
-        "all under your uid, each in a sandbox"
+    let gpus = match app.slurm {
+        Some(_) => "on the cluster",
+        None if app.machine.is_simulated() => "simulated, so jobs run on the CPU",
+        None => "found through NVML",
+    };
+    let jobs = match (app.slurm.is_some(), app.host.separates_owners()) {
+        (true, true) => "on Slurm, each as its owner's Unix account",
+        (true, false) => "on Slurm, and only as your own Unix account, since this was not started as root",
+        (false, true) => "each under its owner's own uid",
+        (false, false) => "all under your uid, each in a sandbox",
     };
     println!("Data:  {}", data_dir.path().display());
     println!("GPUs:  {cards}, {gpus}");

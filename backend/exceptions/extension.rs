@@ -18,6 +18,7 @@ pub struct Running {
     user: UserId,
     allocation: AllocationId,
     price: Price,
+    held: GpuSeconds,
     pub gpus: i64,
     pub started_at: i64,
     pub limit: Minutes,
@@ -35,30 +36,34 @@ impl Running {
 
 pub async fn running(db: &mut Connection, job: JobId) -> Result<Option<Running>> {
     let query = sqlx::query_as(
-        "SELECT j.user_id, j.allocation_id, a.price, a.gpus, a.started_at, j.time_limit_minutes
-         FROM jobs j JOIN attempts a ON a.job_id = j.id AND a.ended_at IS NULL WHERE j.id = ? AND j.stop IS NULL",
+        "SELECT j.user_id, j.allocation_id, a.price, a.gpus, a.started_at, j.time_limit_minutes, j.held
+         FROM jobs j JOIN attempts a ON a.job_id = j.id AND a.ended_at IS NULL 
+         WHERE j.id = ? AND j.stop IS NULL AND j.allocation_id IS NOT NULL",
     );
-    Ok(query.bind(job.0).fetch_optional(db).await?.map(|(user, allocation, price, gpus, started_at, limit)| Running {
-        user: UserId(user),
-        allocation: AllocationId(allocation),
-        price: Price(price),
-        gpus,
-        started_at,
-        limit: Minutes(limit),
+    Ok(query.bind(job.0).fetch_optional(db).await?.map(|(user, allocation, price, gpus, started_at, limit, held)| {
+        Running {
+            held: GpuSeconds(held),
+            user: UserId(user),
+            allocation: AllocationId(allocation),
+            price: Price(price),
+            gpus,
+            started_at,
+            limit: Minutes(limit),
+        }
     }))
 }
 
-fn job_of(form: &Form) -> JobId {
-    JobId(form.text("job").trim().trim_start_matches('#').parse().unwrap_or(0))
+async fn job_of(db: &mut Connection, form: &Form) -> Result<JobId> {
+    crate::jobs::query::key_of(db, JobId(form.text("job").trim().trim_start_matches('#').parse().unwrap_or(0))).await
 }
 
 pub async fn project_of(db: &mut Connection, form: &Form) -> Result<Option<ProjectId>> {
-    let query = sqlx::query_scalar("SELECT project_id FROM jobs WHERE id = ?").bind(job_of(form).0);
+    let query = sqlx::query_scalar("SELECT project_id FROM jobs WHERE id = ?").bind(job_of(db, form).await?.0);
     Ok(query.fetch_optional(db).await?.map(ProjectId))
 }
 
 pub async fn read(db: &mut Connection, check: &mut Check, form: &Form, owner: UserId) -> Result<(JobId, Minutes)> {
-    let (job, time) = (job_of(form), check.filled("time", form.text("time")));
+    let (job, time) = (job_of(db, form).await?, check.filled("time", form.text("time")));
     let minutes = check.time("time", time).unwrap_or_default();
     match running(db, job).await?.filter(|running| running.user == owner) {
         None => check.fail("job", "Only a job that is running can get more time, and only its owner can ask."),
@@ -94,8 +99,11 @@ pub async fn grant(db: &mut Connection, job: JobId, more: Minutes, now: i64) -> 
 /// A job that is past its earlier limit is stopped.
 pub async fn take_back(db: &mut Connection, job: JobId, more: Minutes, now: i64) -> Result {
     let Some(running) = running(db, job).await? else { return Ok(()) };
-    ledger::append(db, running.allocation, Entry::Release(job), running.cost(more), now).await?;
-    shift(db, job, -more.0, -running.cost(more).0).await
+    // On Slurm, the limit may have been cut by hand meanwhile.
+    let more = more.min(Minutes(running.limit.0 - 1));
+    let freed = running.cost(more).min(running.held);
+    ledger::append(db, running.allocation, Entry::Release(job), freed, now).await?;
+    shift(db, job, -more.0, -freed.0).await
 }
 
 /// More time is for one attempt, so it ends when the job is requeued.

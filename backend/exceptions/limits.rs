@@ -64,7 +64,7 @@ impl Admitted {
     }
 
     fn accept(&self, site: &Site, now: i64) -> Option<Needs> {
-        let court = Court { site, standing: &self.standing, embedded: true, now };
+        let court = Court::of(site, &self.standing, now);
         court.accept(&self.script).filter(|needs| needs.time_limit >= self.terms.needs.time_limit)
     }
 }
@@ -83,7 +83,8 @@ pub async fn reconsider(
 ) -> Result {
     let query = sqlx::query_as(
         "SELECT DISTINCT submission_id, user_id FROM jobs
-         WHERE state IN ('PENDING', 'RUNNING') AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2)",
+         WHERE state IN ('PENDING', 'RUNNING') AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2)
+            AND (SELECT script <> '' FROM submissions WHERE id = submission_id)",
     );
     let waiting: Vec<(i64, i64)> =
         query.bind(user.0).bind(project.map(|project| project.0)).fetch_all(&mut *db).await?;
@@ -91,6 +92,7 @@ pub async fn reconsider(
     for (submission, owner) in waiting {
         let mut admitted = Admitted::load(db, site, JobId(submission), UserId(owner), now).await?;
         match (admitted.accept(site, now), ended) {
+            (Some(_), _) if site.is_slurm() => {}
             (Some(needs), _) if needs.running_gpus_per_user != admitted.terms.needs.running_gpus_per_user => {
                 admitted.terms.needs.running_gpus_per_user = needs.running_gpus_per_user;
                 hand_over_again(db, submission, &admitted.terms, now).await?;

@@ -45,8 +45,9 @@ pub async fn download(visit: Member, Path((job, path)): Path<(JobId, String)>) -
 }
 
 pub async fn download_log(visit: Member, Path(job): Path<JobId>) -> Reply {
-    let log = files(&visit.app, &visit.actor, job).await?.open_log().await?;
-    attachment(log.ok_or(Error::NotFound("file"))?, &format!("slurm-{job}.out"))
+    let job = jobs::query::one(&visit.app, &visit.actor, job).await?;
+    let log = JobFiles::of(&visit.app, &job).await?.open_log().await?;
+    attachment(log.ok_or(Error::NotFound("file"))?, &format!("slurm-{}.out", job.number()))
 }
 
 #[derive(Deserialize)]

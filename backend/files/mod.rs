@@ -10,8 +10,10 @@ use std::io::{self, ErrorKind};
 
 use frontend::data::{Job, LogPiece};
 use scheduler_bridge::host::{Listing, Owner};
-use scheduler_bridge::output::Names;
+use scheduler_bridge::output::{Names, Task};
 use scheduler_bridge::recipe::Recipe;
+use scheduler_bridge::site::{self, hostlist};
+use scheduler_bridge::units::JobId;
 
 use crate::accounts::store;
 use crate::app::App;
@@ -24,7 +26,7 @@ pub struct JobFiles {
     app: App,
     owner: Owner,
     folder: String,
-    /// Relative to the home, unless it is thrown away.
+    /// Nothing if it is thrown away.
     log: Option<String>,
     /// Likewise, if they have a file of their own.
     errors: Option<String>,
@@ -52,10 +54,17 @@ impl JobFiles {
         let owner =
             store::by_username(&mut db, &job.user).await?.filter(|_| job.open).ok_or(Error::NotFound("job"))?.owner();
         let terms = jobs::store::terms(&mut db, job.first()).await?;
-        let (name, node) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
-        let folder = jobs::folder(job.first());
-        let [log, errors] =
-            terms.output.files(&Names { job: job.id, task: job.task, name, user: &job.user, node }, &folder);
+        let (name, nodes) = (job.name.as_deref().unwrap_or_default(), job.node.as_deref().unwrap_or_default());
+        let (folder, first_node) =
+            (jobs::folder(job.first()), hostlist::expand(nodes, site::Names::MOST).unwrap_or_default());
+        let names = Names {
+            job: job.slurm_raw_id.map_or(job.id, JobId),
+            task: job.task.map(|task| Task { array: job.slurm_id.map_or(task.array, JobId), ..task }),
+            user: owner.link.as_ref().filter(|_| app.slurm.is_some()).unwrap_or(&job.user),
+            node: first_node.first().map_or("", String::as_str),
+            name,
+        };
+        let [log, errors] = terms.output.files(&names, &folder);
         let (started, ended) = (job.started_at.is_some() || job.restarts > 0, !job.state.is_active());
         Ok(Self {
             app: app.clone(),
@@ -91,7 +100,7 @@ impl JobFiles {
 
     pub async fn open_log(&self) -> Result<Option<File>> {
         let Some(log) = self.log.as_ref().filter(|_| self.started) else { return Ok(None) };
-        if_there(self.app.host.read(&self.owner, log).await)
+        if_there(self.app.host.read_log(&self.owner, log).await)
     }
 
     /// The output from the byte `offset` on or, without one, its end.

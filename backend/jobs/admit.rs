@@ -17,12 +17,12 @@ use crate::db::{Columns, Connection};
 use crate::error::{Error, Result};
 use crate::exceptions::limits;
 use crate::projects::{AllocationId, ProjectId, allocations};
-use crate::{clock, secret};
+use crate::{clock, secret, slurm};
 
 /// The user's standing, and who would pay for a job in each project that has an allocation.
 async fn standing(
     db: &mut Connection,
-    (actor, home): (&Actor, &str),
+    (app, actor, home): (&App, &Actor, &str),
     script: &Script,
     now: i64,
 ) -> Result<(Standing, Vec<(String, Payer)>)> {
@@ -47,7 +47,7 @@ async fn standing(
         ),
         raises: rows.first().map(|row| row.json("raises")).transpose()?.unwrap_or_default(),
         home: Some((actor.username.clone(), home.into())),
-        hopeless_dependency: dependencies::hopeless(db, &script.request).await?,
+        hopeless_dependency: dependencies::hopeless(db, &script.request, app.slurm.is_some()).await?,
     };
     let payer = |(name, project, allocation): (String, i64, Option<Allocation>)| {
         Some((name, Payer { user: actor.id, project: ProjectId(project), allocation: AllocationId(allocation?.id) }))
@@ -55,22 +55,18 @@ async fn standing(
     Ok((standing, projects.into_iter().filter_map(payer).collect()))
 }
 
-fn court<'a>(app: &'a App, standing: &'a Standing, now: i64) -> Court<'a> {
-    Court { site: &app.machine.site, standing, embedded: true, now }
-}
-
 /// What would happen if the job were submitted now.
 pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Result<Preview> {
     let (script, home) = (&draft.script, actor.owner().home());
     let mut problems = runnable::problems(app, actor, draft).await?;
-    let (standing, _) = standing(&mut *app.db.read().await?, (actor, &home), script, now).await?;
+    let (standing, _) = standing(&mut *app.db.read().await?, (app, actor, &home), script, now).await?;
     // Looking for fixes judges many requests.
     let Verdict { needs, problems: broken, mut warnings } =
-        tokio::task::block_in_place(|| court(app, &standing, now).judge(script));
+        tokio::task::block_in_place(|| Court::of(&app.machine.site, &standing, now).judge(script));
     let fits = broken.is_empty();
     let priced = broken.iter().all(|problem| problem.field != "gpu_type");
     problems.extend(broken.into_iter().chain(runnable::workload_problems(script, &needs)));
-    warnings.extend(runnable::module_warning(script));
+    warnings.extend(runnable::module_warning(app, script));
     let outlook = if fits { Some(outlook::foresee(app, actor, &script.request, &needs, now).await?) } else { None };
     let (wait_reason, start) = outlook.map(|outlook| (outlook.reason.to_string(), outlook.start)).unzip();
     Ok(Preview {
@@ -118,18 +114,20 @@ pub async fn submit(
             // The first click's work may be waiting for this very commit.
             return tx.commit().await.map(|()| (job, Vec::new()));
         }
-        let (standing, payers) = standing(&mut tx, (actor, &home), script, now).await?;
-        let court = court(app, &standing, now);
+        let (standing, payers) = standing(&mut tx, (app, actor, &home), script, now).await?;
+        let court = Court::of(&app.machine.site, &standing, now);
         if let Some((needs, warns)) = court.accept_and_warn(script)
             && runnable::workload_problems(script, &needs).is_empty()
             && let Some((_, payer)) = payers.into_iter().find(|(name, _)| *name == needs.account)
         {
             let (preset, name) = (draft.preset_values(), name.map(String::from));
-            let origin = Origin { once: key, preset, arguments: arguments.into(), home, name };
+            let origin =
+                Origin { once: key, preset, arguments: arguments.into(), home, name, for_slurm: app.slurm.is_some() };
             let job = store::insert(&mut tx, payer, script, needs, origin, (now, app.machine.site.zone())).await?;
             tx.commit().await?;
             let warnings = warns.then(|| court.judge(script).warnings).into_iter().flatten();
-            return Ok((job, warnings.chain(runnable::module_warning(script)).collect()));
+            let warnings = warnings.chain(runnable::module_warning(app, script));
+            return Ok((job, warnings.chain(slurm::handover::outcome(app, job).await?).collect()));
         }
     }
     // The reasons are worked out without holding the writer, by when the standing may have changed for the better.

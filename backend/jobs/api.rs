@@ -29,6 +29,9 @@ pub struct Detail {
 struct Submitted {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<JobId>,
+    /// Null until Slurm has the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slurm_id: Option<Option<i64>>,
     #[serde(flatten)]
     job: Option<Job>,
     warnings: Vec<Problem>,
@@ -42,7 +45,8 @@ pub async fn submit(
     let draft = submission.draft_for(&app.machine.site, &actor.owner());
     let extras = Extras { once: None, arguments: &submission.arguments, name: submission.file_name() };
     let (id, mut warnings) = admit::submit(&app, &actor, &draft, extras, now).await?;
-    let job = if brief { None } else { Some(query::one(&app, &actor, id).await?) };
+    let mut job = if brief && app.slurm.is_none() { None } else { Some(query::one(&app, &actor, id).await?) };
+    let slurm_id = job.take_if(|_| brief).map(|job| job.slurm_id);
     if submission.directory.is_some()
         && !draft.script.request.has("chdir")
         && draft.script.body().contains("SLURM_SUBMIT_DIR")
@@ -51,7 +55,7 @@ pub async fn submit(
             Keep its files in your home on the portal, and give --chdir.";
         warnings.push(Problem::new("script", cause));
     }
-    let submitted = Submitted { id: brief.then_some(id), job, warnings };
+    let submitted = Submitted { id: brief.then_some(id), slurm_id, job, warnings };
     Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(submitted)).into_response())
 }
 

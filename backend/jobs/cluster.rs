@@ -12,7 +12,16 @@ use crate::error::Result;
 use crate::machine::conditions;
 
 pub async fn cluster(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
-    let (machine, running) = (&app.machine, query::running(app, actor).await?);
+    laid_over(app, &query::running(app, actor).await?, now).await
+}
+
+/// For what is free. Slurm counts that itself, so its many jobs are not read.
+pub async fn supply(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
+    if app.slurm.is_some() { laid_over(app, &[], now).await } else { cluster(app, actor, now).await }
+}
+
+async fn laid_over(app: &App, running: &[Job], now: i64) -> Result<Cluster> {
+    let machine = &app.machine;
     let (outages, readings) = (conditions::outages(&mut *app.db.read().await?, now).await?, app.scheduler.readings());
     let node_use = |(name, node): (&String, &NodeGroup)| {
         let here: Vec<&Job> = running.iter().filter(|job| job.node.as_ref() == Some(name)).collect();
@@ -22,7 +31,14 @@ pub async fn cluster(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
             let trouble = sensors.and_then(|each| Some(format!("It {}", each.trouble.as_ref()?)));
             let outage = outages.iter().find(|outage| outage.covers(name, index, clock::time(now)));
             let out_of_service = trouble.or(outage.map(|outage| outage.reason.clone()));
-            CardUse { index, gpu_type: gpu_type.into(), job, reading: sensors.map(|each| each.reading), out_of_service }
+            CardUse {
+                index,
+                gpu_type: gpu_type.into(),
+                busy: job.is_some(),
+                job,
+                reading: sensors.map(|each| each.reading),
+                out_of_service,
+            }
         };
         NodeUse {
             name: name.clone(),
@@ -33,16 +49,20 @@ pub async fn cluster(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
             cards: (0..).zip(machine.cards(node)).map(card).collect(),
         }
     };
-    let nodes: Vec<_> = machine.nodes().map(node_use).collect();
+    let nodes: Vec<_> = match &app.slurm {
+        Some(link) => crate::slurm::nodes::laid_over(machine, &link.seen.nodes(), running),
+        None => machine.nodes().map(node_use).collect(),
+    };
     let gpu_types = machine.site.gpus.iter().map(|(name, gpu)| {
         let cards = nodes.iter().flat_map(|node| &node.cards).filter(|card| card.gpu_type == *name);
         let (total, free) =
-            (cards.clone().count(), cards.filter(|card| card.job.is_none() && card.out_of_service.is_none()).count());
+            (cards.clone().count(), cards.filter(|card| !card.busy && card.out_of_service.is_none()).count());
         GpuSupply { name: name.clone(), memory_gb: gpu.memory_gb, price: gpu.price, total, free }
     });
     Ok(Cluster {
         simulated: machine.is_simulated(),
         fault: app.scheduler.fault(),
+        silence: app.scheduler.silence(),
         gpu_types: gpu_types.collect(),
         nodes,
         outages,

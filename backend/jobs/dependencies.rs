@@ -84,14 +84,16 @@ fn never(all: &[Status], any: bool) -> Option<&String> {
 }
 
 /// The request's dependency as written, and why the job would wait for ever or for a job that does not exist.
-pub async fn hopeless(db: &mut Connection, request: &JobRequest) -> Result<Option<(String, String)>> {
+/// Slurm judges what names its own ids.
+pub async fn hopeless(db: &mut Connection, request: &JobRequest, on_slurm: bool) -> Result<Option<(String, String)>> {
     let Some((dependency, written)) = request.dependency.as_ref().zip(request.text("dependency")) else {
         return Ok(None);
     };
     let mut all = statuses(db, &dependency.conditions, None).await?;
     for (status, condition) in all.iter_mut().zip(&dependency.conditions) {
         // Other tasks may have succeeded.
-        if matches!(status, Status::Never(_)) && by_task(condition) && request.array.is_some() {
+        let partly = matches!(status, Status::Never(_)) && by_task(condition) && request.array.is_some();
+        if partly || (on_slurm && condition.job.0 <= crate::slurm::KEYS_ABOVE) {
             *status = Status::Met(0);
         }
     }

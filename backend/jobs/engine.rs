@@ -1,8 +1,9 @@
-//! The one task between the database and the scheduler. It records what the scheduler reports, and tells it what the
+//! The one task between the database and the embedded executor. It records what that reports, and tells it what the
 //! `jobs` table asks for. Because it does both in turn, no job is handed over again after its end was recorded.
 
 use std::time::Duration;
 
+use scheduler_bridge::embedded::Embedded;
 use scheduler_bridge::scheduler::{Cancel, Event, PastUse, Run};
 use scheduler_bridge::units::{GpuSeconds, JobId};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -18,12 +19,15 @@ use crate::machine::conditions;
 const BATCH: usize = 256;
 /// After one record, events gather for this long. The scheduler starts the next job without waiting for that.
 const GATHER: Duration = Duration::from_millis(40);
+/// In a burst of submissions, the tables are read this often. The first is seen at once.
+const BURST: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
 /// Older use weighs under half a per cent in the fair share.
 const REMEMBERED: i64 = 56 * DAY;
 
 struct Engine {
     app: App,
+    executor: Embedded,
     /// Kept until they are on disk.
     unrecorded: Vec<Event>,
     /// Every job up to this one has been handed over, unless something kept it back.
@@ -52,7 +56,7 @@ struct Due {
     highest: i64,
 }
 
-async fn resume(app: &App, now: i64) -> Result {
+async fn resume(app: &App, executor: &Embedded, now: i64) -> Result {
     let mut db = app.db.read().await?;
     let running = sqlx::query_as("SELECT id, restarts FROM jobs WHERE state = 'RUNNING'").fetch_all(&mut *db).await?;
     let past = sqlx::query_as(
@@ -62,14 +66,15 @@ async fn resume(app: &App, now: i64) -> Result {
     let past = past.bind(now - REMEMBERED).fetch_all(&mut *db).await?.into_iter();
     let past = past.map(|(project, user, at, charged)| PastUse { project, user, at, charged: GpuSeconds(charged) });
     let running = running.into_iter().map(|(job, restarts)| Run { job: JobId(job), restarts });
-    app.scheduler.resume(&running.collect::<Vec<_>>(), &past.collect::<Vec<_>>());
+    executor.resume(&running.collect::<Vec<_>>(), &past.collect::<Vec<_>>());
     Ok(())
 }
 
-pub async fn run(app: App, mut events: UnboundedReceiver<Event>) {
+pub async fn run(app: App, executor: Embedded, mut events: UnboundedReceiver<Event>) {
     let mut commits = app.db.commits();
     let (unrecorded, submitted, again, swept_at, conditions, highest, behind, resumed) = Default::default();
-    let mut engine = Engine { app, unrecorded, submitted, again, swept_at, conditions, highest, behind, resumed };
+    let mut engine =
+        Engine { app, executor, unrecorded, submitted, again, swept_at, conditions, highest, behind, resumed };
     let mut rested = Instant::now();
     loop {
         let turn = async {
@@ -93,7 +98,10 @@ pub async fn run(app: App, mut events: UnboundedReceiver<Event>) {
                     tokio::time::sleep_until(rested).await;
                     events.recv_many(&mut engine.unrecorded, BATCH).await;
                 } => {}
-                _ = commits.changed() => {}
+                _ = async {
+                    tokio::time::sleep(BURST).await;
+                    commits.changed().await
+                } => {}
                 () = tokio::time::sleep(pause) => {}
             },
             Err(error) => {
@@ -122,7 +130,7 @@ impl Engine {
         let Due { next_expiry, next_release, stops, limits, version, highest } =
             due.bind(self.swept_at).bind(conditions::VERSION).fetch_one(&mut *app.db.read().await?).await?;
         for (job, limit) in serde_json::from_str::<Vec<_>>(&limits)? {
-            app.scheduler.set_time_limit(job, limit);
+            self.executor.set_time_limit(job, limit);
         }
         if next_expiry.is_some_and(|at| at <= now) {
             let mut tx = app.db.write().await?;
@@ -135,7 +143,7 @@ impl Engine {
             self.stop().await?;
         }
         if self.conditions.as_ref() != Some(&version) {
-            app.scheduler.set_conditions(conditions::read(&mut *app.db.read().await?, now).await?);
+            self.executor.set_conditions(conditions::read(&mut *app.db.read().await?, now).await?);
             self.conditions = Some(version);
         }
         // A large array is handed over a batch a turn, so that events are recorded meanwhile.
@@ -144,12 +152,12 @@ impl Engine {
         (self.submitted, self.highest) = (passed.fold(self.submitted, JobId::max), JobId(highest));
         self.again.truncate(rest);
         if !tickets.is_empty() {
-            app.scheduler.submit(tickets);
+            self.executor.submit(tickets);
         }
         if next_release.is_some_and(|at| at <= now) {
             self.release(now).await?;
         } else if !more && !self.resumed {
-            resume(&app, now).await?;
+            resume(&app, &self.executor, now).await?;
             self.resumed = true;
         }
         let next = [next_expiry, next_release, more.then_some(now)].into_iter().flatten().min();
@@ -167,7 +175,7 @@ impl Engine {
         let those = |jobs: &[(i64, bool)], held| {
             Vec::from_iter(jobs.iter().filter(|job| job.1 == held).map(|job| JobId(job.0)))
         };
-        self.app.scheduler.recall(&those(&jobs, true));
+        self.executor.recall(&those(&jobs, true));
         tx.commit().await?;
         // They are taken from the end.
         jobs.sort_unstable_by(|a, b| b.cmp(a));
@@ -186,7 +194,7 @@ impl Engine {
         tx.commit().await?;
         for event in self.unrecorded.drain(..) {
             if let Event::Ended { run: Run { job, .. }, .. } | Event::Withdrawn { job } = event {
-                self.app.scheduler.forget(job);
+                self.executor.forget(job);
                 // If it was requeued, the scheduler could not take it until now.
                 self.again.push(job);
             }
@@ -208,7 +216,7 @@ impl Engine {
         let stops: Vec<(JobId, &str)> = serde_json::from_str(&marked)?;
         let stop =
             |(job, stop)| (job, if ["cancel", "requeue"].contains(&stop) { Cancel::Always } else { Cancel::IfWaiting });
-        self.app.scheduler.cancel(&stops.into_iter().map(stop).collect::<Vec<_>>());
+        self.executor.cancel(&stops.into_iter().map(stop).collect::<Vec<_>>());
         Ok(())
     }
 }

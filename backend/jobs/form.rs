@@ -82,7 +82,7 @@ struct Choices {
 async fn choices(visit: &Member) -> Result<Choices> {
     Ok(Choices {
         projects: projects::query::own(&visit.app, &visit.actor, visit.now).await?,
-        cluster: cluster::cluster(&visit.app, &visit.actor, visit.now).await?,
+        cluster: cluster::supply(&visit.app, &visit.actor, visit.now).await?,
     })
 }
 

@@ -6,7 +6,7 @@ pub mod cancel;
 pub mod cluster;
 mod dependencies;
 pub mod engine;
-mod expiry;
+pub mod expiry;
 pub mod form;
 mod history;
 pub mod orders;

@@ -1,4 +1,4 @@
-//! What its owner or an admin can do to a job. Each only marks it, and the engine tells the scheduler.
+//! What its owner or an admin can do to a job. Each only marks it, and the scheduler is told afterwards.
 
 use frontend::data::{Hold, Job};
 use scheduler_bridge::scheduler::JobState;
@@ -52,6 +52,7 @@ fn refusal(order: Order, job: &Job) -> Option<&'static str> {
 /// `whole_array` gives it to every task of the job's array. Cancelling a job that has ended does nothing.
 pub async fn give(app: &App, actor: &Actor, id: JobId, order: Order, whole_array: bool, now: i64) -> Result {
     let job = query::one(app, actor, id).await?;
+    let id = job.id;
     let (own, name, ids) = (job.user == actor.username, &actor.username, [if whole_array { job.first() } else { id }]);
     let jobs = if whole_array { Jobs::Submissions(&ids) } else { Jobs::These(&ids) };
     let mut tx = app.db.write().await?;
@@ -76,7 +77,7 @@ pub async fn give(app: &App, actor: &Actor, id: JobId, order: Order, whole_array
     };
     if changed > 0 && !own {
         let details = json!({ "owner": job.user, "whole_array": whole_array });
-        actor.at(now).did(db, event, &format!("job {id}"), details).await?;
+        actor.at(now).did(db, event, &format!("job {}", job.number()), details).await?;
     }
     tx.commit().await?;
     if changed > 0 {

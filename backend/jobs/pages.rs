@@ -21,7 +21,7 @@ async fn load_home(visit: &Member) -> Result<Home> {
     Ok(Home {
         jobs: query::recent(&visit.app, actor).await?,
         projects: projects::query::own(&visit.app, actor, visit.now).await?,
-        cluster: cluster::cluster(&visit.app, actor, visit.now).await?,
+        cluster: cluster::supply(&visit.app, actor, visit.now).await?,
         usage: usage::report::own(&visit.app, actor, visit.now).await?,
     })
 }

@@ -16,6 +16,8 @@ use crate::db::{Columns, Connection};
 use crate::error::{Error, Result};
 
 const PAGE: u32 = 50;
+/// In the queue. The viewer's own are always among them.
+const MOST_RUNNING: usize = 200;
 const RECENT: u32 = 6;
 
 /// Ends in `WHERE`.
@@ -23,6 +25,7 @@ fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
         "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name,
          j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop, j.hold, j.restarts,
+            j.slurm_id, j.slurm_raw_id, j.slurm_state, j.notice,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
             j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code,
             iif(j.restarts, (SELECT sum(gpu_seconds) FROM attempts WHERE job_id = j.id), a.gpu_seconds) AS gpu_seconds,
@@ -47,6 +50,10 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
         let stop = row.try_get::<Option<&str>, _>("stop")?.filter(|_| state.is_active());
         let job = Job {
             id,
+            slurm_id: row.try_get("slurm_id")?,
+            slurm_raw_id: row.try_get("slurm_raw_id")?,
+            slurm_state: row.try_get("slurm_state")?,
+            notice: if open { row.try_get("notice")? } else { None },
             name: if open || row.try_get("in_project")? { row.try_get("name")? } else { None },
             user: row.try_get("username")?,
             project: row.try_get("project")?,
@@ -89,7 +96,17 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
     Ok(jobs.into_iter().map(|(job, _)| job).collect())
 }
 
-pub async fn one(app: &App, actor: &Actor, job: JobId) -> Result<Job> {
+/// The portal's key for the latest job that Slurm gave this id, or else the id as it is.
+pub async fn key_of(db: &mut Connection, id: JobId) -> Result<JobId> {
+    let sql = "SELECT coalesce(max(submission_id), ?1) FROM jobs WHERE slurm_id = ?1";
+    Ok(JobId(sqlx::query_scalar(sql).bind(id.0).fetch_one(db).await?))
+}
+
+/// By the portal's key, or by Slurm's id.
+pub async fn one(app: &App, actor: &Actor, mut job: JobId) -> Result<Job> {
+    if app.slurm.is_some() && job.0 <= crate::slurm::KEYS_ABOVE {
+        job = key_of(&mut *app.db.read().await?, job).await?;
+    }
     let mut sql = select(actor);
     sql.push("j.id = ").push_bind(job.0);
     fetch(app, actor, sql).await?.pop().filter(|job| job.open).ok_or(Error::NotFound("job"))
@@ -136,7 +153,7 @@ pub async fn list(app: &App, actor: &Actor, filter: Filter) -> Result<Paged<Job>
         States::Active if filter.everyone => " AND j.state IN ('PENDING', 'RUNNING')",
         States::Active => " AND j.ended_at IS NULL",
         States::Completed => " AND j.state = 'COMPLETED'",
-        States::Failed => " AND j.state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL')",
+        States::Failed => " AND j.state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'PREEMPTED')",
         States::Cancelled => " AND j.state = 'CANCELLED'",
     });
     sql.push(" ORDER BY j.id DESC LIMIT ").push_bind(PAGE + 1);
@@ -180,11 +197,18 @@ pub async fn queue(app: &App, actor: &Actor, after: usize) -> Result<Queue> {
         .push("))");
     let mut items = fetch(app, actor, sql).await?;
     items.sort_by_key(|job| page.iter().position(|id| *id == job.id));
-    let running = running(app, actor).await?;
+    let (mut sql, count) = (select(actor), sqlx::query_scalar("SELECT count(*) FROM jobs WHERE state = 'RUNNING'"));
+    sql.push("j.id IN (SELECT id FROM jobs WHERE state = 'RUNNING' ORDER BY user_id <> ").push_bind(actor.id.0);
+    sql.push(format!(", id LIMIT {MOST_RUNNING}) ORDER BY j.id"));
+    let running = fetch(app, actor, sql).await?;
+    let running_count = match running.len() {
+        MOST_RUNNING.. => count.fetch_one(&mut *app.db.read().await?).await.map(|count: u32| count as usize)?,
+        all => all,
+    };
     // A job may have started between the two queries.
     items.retain(|job| running.iter().all(|other| other.id != job.id));
     let next = (end < all.len()).then(|| end.to_string());
-    Ok(Queue { running, waiting: Paged { items, next }, waiting_count: all.len() })
+    Ok(Queue { running, running_count, waiting: Paged { items, next }, waiting_count: all.len() })
 }
 
 /// How many of the user's jobs wait or run.

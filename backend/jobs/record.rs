@@ -23,7 +23,8 @@ pub async fn apply(db: &mut Connection, event: &Event, site: &Site, now: i64) ->
     }
 }
 
-async fn start(db: &mut Connection, Run { job, restarts }: Run, at: i64, placement: &Placement) -> Result {
+/// Returns the job's terms and whether others wait for it, unless it was not waiting.
+pub async fn mark_running(db: &mut Connection, Run { job, restarts }: Run, at: i64) -> Result<Option<(Terms, bool)>> {
     // A job that started before its allocation's expiry, or a hold, reached the scheduler carries on.
     let update = sqlx::query(
         "UPDATE jobs SET state = 'RUNNING', stop = nullif(stop, 'expiry'), reason = iif(stop = 'cancel', reason, NULL),
@@ -32,8 +33,14 @@ async fn start(db: &mut Connection, Run { job, restarts }: Run, at: i64, placeme
          RETURNING mail, time_limit_minutes, (SELECT terms FROM submissions WHERE id = submission_id) AS terms,
             EXISTS (SELECT 1 FROM waits WHERE on_submission_id = jobs.submission_id) AS awaited",
     );
-    let Some(row) = update.bind(job.0).bind(restarts).fetch_optional(&mut *db).await? else { return Ok(()) };
-    let prices = row.json::<Terms>("terms")?.needs.gpu_types;
+    let Some(row) = update.bind(job.0).bind(restarts).fetch_optional(&mut *db).await? else { return Ok(None) };
+    mail::jobs::started(db, job, row.try_get("mail")?, Minutes(row.try_get("time_limit_minutes")?), at).await?;
+    Ok(Some((row.json("terms")?, row.try_get("awaited")?)))
+}
+
+async fn start(db: &mut Connection, run @ Run { job, .. }: Run, at: i64, placement: &Placement) -> Result {
+    let Some((terms, awaited)) = mark_running(db, run, at).await? else { return Ok(()) };
+    let prices = terms.needs.gpu_types;
     let price = placement.gpu_type.as_ref().and_then(|name| prices.get(name)).copied().unwrap_or_default();
     sqlx::query(
         "INSERT INTO attempts (job_id, restarts, allocation_id, user_id, project_id, cpus, memory_mb, qos,
@@ -52,8 +59,7 @@ async fn start(db: &mut Connection, Run { job, restarts }: Run, at: i64, placeme
     .bind(job.0)
     .execute(&mut *db)
     .await?;
-    mail::jobs::started(db, job, row.try_get("mail")?, Minutes(row.try_get("time_limit_minutes")?), at).await?;
-    if row.try_get("awaited")? { dependencies::after_change(db, job).await } else { Ok(()) }
+    if awaited { dependencies::after_change(db, job).await } else { Ok(()) }
 }
 
 async fn end(db: &mut Connection, Run { job, restarts }: Run, outcome: &Outcome, site: &Site, now: i64) -> Result {
@@ -65,14 +71,32 @@ async fn end(db: &mut Connection, Run { job, restarts }: Run, outcome: &Outcome,
         open.bind(job.0).bind(restarts).fetch_optional(&mut *db).await?;
     let Some((attempt, gpus, price, started_at, stop)) = open else { return Ok(()) };
     let (ended_at, used) = (started_at + outcome.elapsed_seconds, GpuSeconds(gpus * outcome.elapsed_seconds));
-    let (charged, fate) =
-        (Price(price).of(used), requeue::fate(db, Run { job, restarts }, stop.as_deref(), outcome).await?);
+    let fate = requeue::fate(db, Run { job, restarts }, stop.as_deref(), outcome).await?;
+    let outcome = &Outcome { state: fate.state, ..outcome.clone() };
+    charge(db, attempt, outcome, ended_at, [used, Price(price).of(used)], site).await?;
+    if fate.again {
+        ledger::release_all(db, job, ended_at).await?;
+        requeue::put_back(db, job, site, now).await
+    } else {
+        close(db, job, fate.state, fate.reason.as_deref(), ended_at).await
+    }
+}
+
+/// Ends an attempt, for its time on the cards and the price of that.
+pub async fn charge(
+    db: &mut Connection,
+    attempt: i64,
+    outcome: &Outcome,
+    ended_at: i64,
+    [used, charged]: [GpuSeconds; 2],
+    site: &Site,
+) -> Result {
     let row = sqlx::query(
         "UPDATE attempts SET ended_at = ?, state = ?, exit_code = ?, gpu_seconds = ?, charged = ?, peak_memory_mb = ?
          WHERE id = ? RETURNING *",
     )
     .bind(ended_at)
-    .bind(word(fate.state))
+    .bind(word(outcome.state))
     .bind(outcome.exit_code)
     .bind(used.0)
     .bind(charged.0)
@@ -81,14 +105,9 @@ async fn end(db: &mut Connection, Run { job, restarts }: Run, outcome: &Outcome,
     .fetch_one(&mut *db)
     .await?;
     totals::add(db, &totals::Use::from_row(&row)?, site.zone()).await?;
-    let allocation = AllocationId(row.try_get("allocation_id")?);
-    ledger::append(db, allocation, Entry::Charge { job, attempt }, charged, ended_at).await?;
-    if fate.again {
-        ledger::release_all(db, job, ended_at).await?;
-        requeue::put_back(db, job, site, now).await
-    } else {
-        close(db, job, fate.state, fate.reason.as_deref(), ended_at).await
-    }
+    let Some(allocation) = row.try_get("allocation_id")? else { return Ok(()) };
+    let entry = Entry::Charge { job: JobId(row.try_get("job_id")?), attempt };
+    ledger::append(db, AllocationId(allocation), entry, charged, ended_at).await
 }
 
 async fn withdraw(db: &mut Connection, job: JobId, now: i64) -> Result {
@@ -99,7 +118,7 @@ async fn withdraw(db: &mut Connection, job: JobId, now: i64) -> Result {
     Ok(())
 }
 
-async fn close(db: &mut Connection, job: JobId, state: JobState, reason: Option<&str>, at: i64) -> Result {
+pub async fn close(db: &mut Connection, job: JobId, state: JobState, reason: Option<&str>, at: i64) -> Result {
     ledger::release_all(db, job, at).await?;
     // Who asked for a cancel is kept only if that is what ended the job.
     let update = sqlx::query_as(

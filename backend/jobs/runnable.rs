@@ -49,8 +49,8 @@ fn has_modules() -> bool {
 }
 
 /// A warning and no refusal, since the script may set modules up itself, or run well without them.
-pub fn module_warning(script: &Script) -> Option<Problem> {
-    let mut lines = (1..).zip(script.text().lines());
+pub fn module_warning(app: &App, script: &Script) -> Option<Problem> {
+    let mut lines = (1..).zip(script.text().lines()).take_while(|_| app.slurm.is_none());
     let (number, line) = lines.find(|(_, line)| line.trim_start().starts_with("module "))?;
     let cause = match script.text().lines().next()?.contains("bash") {
         _ if !has_modules() => "This machine has no module command, so this line will fail and the script will go on.",
@@ -65,11 +65,17 @@ pub fn module_warning(script: &Script) -> Option<Problem> {
 pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Problem>> {
     let mut problems = draft.problems.clone();
     problems.extend(app.scheduler.fault().map(|fault| Problem::new("", fault)));
-    problems.extend(step_containers(&app.machine.site.executor, &draft.script));
+    // What a cluster's nodes have cannot be told from here.
+    let here = app.slurm.is_none();
+    problems.extend(here.then(|| step_containers(&app.machine.site.executor, &draft.script)).flatten());
+    if !here && actor.owner().link.is_none() {
+        let cause = "Your account is not linked to a Unix account on the cluster yet. Ask an admin to link it.";
+        problems.push(Problem::new("", cause));
+    }
     if !draft.has_work() && !draft.script.text().is_empty() {
         problems.push(Problem::new("command", "Give the command to run."));
     }
-    if let Some(program) = draft.script.text().lines().next().and_then(missing_interpreter) {
+    if let Some(program) = draft.script.text().lines().next().filter(|_| here).and_then(missing_interpreter) {
         problems.push(
             Problem::new("script", format!("There is no {} here to run the script.", brief(program))).on_line(Some(1)),
         );

@@ -50,6 +50,7 @@ pub struct Origin {
     pub home: String,
     /// For a job whose script gives it none.
     pub name: Option<String>,
+    pub for_slurm: bool,
 }
 
 /// For a job that was given no name: the file that its last command runs, or else that command.
@@ -88,18 +89,19 @@ pub async fn insert(
     payer: Payer,
     script: &Script,
     needs: Needs,
-    Origin { once, preset, arguments, home, name }: Origin,
+    Origin { once, preset, arguments, home, name, for_slurm }: Origin,
     (now, zone): (i64, Tz),
 ) -> Result<JobId> {
     let request = &script.request;
     let terms = Terms {
         needs: Needs { time_limit: needs.time_limit.min(Needs::LONGEST), ..needs },
         preset,
-        output: Output::of(request, &home),
+        output: if for_slurm { Output::on_slurm(request, &home) } else { Output::of(request, &home) },
         recipe: Recipe::of(script, arguments, &home),
         array_limit: request.array.as_ref().and_then(|array| array.limit),
-        dependency: request.dependency.clone(),
-        begin: request.begin.map_or(now, |begin| begin.at(now, zone)),
+        // Slurm keeps a job back for these two itself.
+        dependency: request.dependency.clone().filter(|_| !for_slurm),
+        begin: request.begin.filter(|_| !for_slurm).map_or(now, |begin| begin.at(now, zone)),
     };
     let needs = &terms.needs;
     let indexes: Vec<_> = match request.array.as_ref().and_then(|array| array.indexes()) {
@@ -108,7 +110,8 @@ pub async fn insert(
     };
     // A trigger enters each job's hold in the ledger.
     let last = sqlx::query(
-        "INSERT INTO submissions (id, terms, once, script) SELECT coalesce(max(id), 0) + 1, ?1, ?18, ?19 FROM jobs;
+        "INSERT INTO submissions (id, terms, once, script, handover)
+         SELECT coalesce(max(id), ?20, 0) + 1, ?1, ?18, ?19, iif(?20, 'due', NULL) FROM jobs;
          INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state, gpu_type,
             gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at)
          SELECT first + key, first, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
@@ -138,6 +141,7 @@ pub async fn insert(
     .bind(request.has("hold").then_some("owner"))
     .bind(once)
     .bind(script.text())
+    .bind(for_slurm.then_some(crate::slurm::KEYS_ABOVE))
     .execute(&mut *db)
     .await?
     .last_insert_rowid();

@@ -21,7 +21,7 @@ use crate::web::{Caller, Fields, Member, Posted, Reply};
 const PAGE: &str = "/admin/machine";
 
 async fn state(app: &App, actor: &Actor, now: i64) -> Result<MachineState> {
-    actor.require_admin()?;
+    super::require_keeper(app, actor)?;
     let mut db = app.db.read().await?;
     Ok(MachineState {
         internet: conditions::internet(&mut db).await?,
@@ -30,10 +30,10 @@ async fn state(app: &App, actor: &Actor, now: i64) -> Result<MachineState> {
 }
 
 async fn set_internet(app: &App, actor: &Actor, typed: &str, now: i64) -> Result {
-    actor.require_admin()?;
-    let open = Check::alone(|check| typed.parse().map_err(|_| check.fail("open", "Give open as true or false.")).ok())?;
+    super::require_keeper(app, actor)?;
+    let open = Check::alone(|check| check.switch("open", typed))?;
     let mut tx = app.db.write().await?;
-    conditions::set_internet(&mut tx, &app.host, open == Some(true), &actor.at(now)).await?;
+    conditions::set_internet(&mut tx, &app.host, open, &actor.at(now)).await?;
     tx.commit().await
 }
 

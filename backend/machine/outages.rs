@@ -70,7 +70,7 @@ fn details(outage: &Outage) -> serde_json::Value {
 
 /// Booking the same again changes nothing.
 pub async fn add(app: &App, actor: &Actor, form: &Form, zone: Tz, now: i64) -> Result<Outage> {
-    actor.require_admin()?;
+    super::require_keeper(app, actor)?;
     let mut check = Check::default();
     let ((node, gpu), window) = (place(&mut check, form, &app.machine), window(&mut check, form, zone, now));
     if gpu.is_some() && window.is_some() {
@@ -105,7 +105,7 @@ pub async fn add(app: &App, actor: &Actor, form: &Form, zone: Tz, now: i64) -> R
 
 /// Does nothing to one that is over.
 pub async fn end(app: &App, actor: &Actor, id: i64, now: i64) -> Result {
-    actor.require_admin()?;
+    super::require_keeper(app, actor)?;
     let mut tx = app.db.write().await?;
     if let Some(outage) = conditions::outages(&mut tx, now).await?.into_iter().find(|outage| outage.id == id) {
         sqlx::query("DELETE FROM outages WHERE id = ?").bind(id).execute(&mut *tx).await?;

@@ -102,6 +102,7 @@ fn verb(state: JobState) -> &'static str {
         JobState::Completed => "completed",
         JobState::Cancelled => "was cancelled",
         JobState::Timeout => "reached its time limit",
+        JobState::Preempted => "was preempted",
         JobState::OutOfMemory => "ran out of memory",
         _ => "failed",
     }
@@ -149,7 +150,7 @@ enum Turn {
 
 async fn write(app: &App, job: JobId, event: &str, now: i64) -> Result<Turn> {
     let job = query::one(app, &Actor::operator(), job).await?;
-    let title = format!("{} {}", if job.task.is_some() { "Array" } else { "Job" }, job.first());
+    let title = format!("{} {}", if job.task.is_some() { "Array" } else { "Job" }, job.first_number());
     let name = job.name.clone().unwrap_or_default();
     let facts = vec![("Name", name.clone()), ("Project", job.project.clone())];
     let (subject, note, tail) = Default::default();

@@ -50,7 +50,7 @@ pub enum Letter<'a> {
     #[template(path = "allocation_ending.txt")]
     AllocationEnding { project: &'a str, left: GpuSeconds, last_day: NaiveDate },
     #[template(path = "refunded.txt")]
-    Refunded { job: JobId, amount: GpuSeconds, project: &'a str, reason: &'a str },
+    Refunded { job: JobId, number: &'a str, amount: GpuSeconds, project: &'a str, reason: &'a str },
     #[template(path = "job.txt")]
     Job { report: &'a Report },
     #[template(path = "digest.txt")]
@@ -139,7 +139,9 @@ impl Letter<'_> {
                 "Ask for a renewal",
                 format!("/requests/new/renewal?project={project}"),
             ),
-            Self::Refunded { job, .. } => (format!("Job {job} was refunded"), "See the job", format!("/jobs/{job}")),
+            Self::Refunded { job, number, .. } => {
+                (format!("Job {number} was refunded"), "See the job", format!("/jobs/{job}"))
+            }
             Self::Job { report } => (report.subject.clone(), "See the job", format!("/jobs/{}", report.job)),
             Self::Digest { .. } => ("Daily digest".into(), "Open the inbox", "/admin".into()),
         }

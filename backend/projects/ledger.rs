@@ -64,7 +64,7 @@ pub async fn append(
 /// Frees all that a job holds. The caller sets its `held` to nothing.
 pub async fn release_all(db: &mut Connection, job: JobId, at: i64) -> Result {
     let sql = "INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
-        SELECT ?, allocation_id, 'release', held, id FROM jobs WHERE id = ?";
+        SELECT ?, allocation_id, 'release', held, id FROM jobs WHERE id = ? AND allocation_id IS NOT NULL";
     sqlx::query(sql).bind(at).bind(job.0).execute(db).await?;
     Ok(())
 }
@@ -95,14 +95,17 @@ pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
         UNION ALL
         SELECT 'the hold or charge of job ' || j.id || ' differs from its ledger entries'
         FROM jobs j LEFT JOIN by_job l ON l.job_id = j.id
-        WHERE l.held IS NOT j.held OR (j.ended_at IS NOT NULL AND j.held <> 0)
-            OR l.used IS NOT (SELECT coalesce(sum(charged - refunded), 0) FROM attempts WHERE job_id = j.id)
+        WHERE coalesce(l.held, 0) <> j.held OR (j.ended_at IS NOT NULL AND j.held <> 0)
+            OR coalesce(l.used, 0) <> (SELECT coalesce(sum(charged - refunded), 0) FROM attempts
+                WHERE job_id = j.id AND allocation_id IS NOT NULL)
         UNION ALL
         SELECT 'the attempts of job ' || id || ' do not match its state' FROM jobs j
         WHERE (SELECT count(*) FROM attempts WHERE job_id = j.id AND ended_at IS NULL) <> (state = 'RUNNING')
             OR (SELECT count(*) FROM attempts WHERE job_id = j.id AND restarts < j.restarts) <> restarts
         UNION ALL
         SELECT 'attempt ' || id || ' is not charged for its cards, time and price' FROM attempts
-        WHERE gpu_seconds IS NOT gpus * (ended_at - started_at) OR charged IS NOT (gpu_seconds * price + 500) / 1000";
+        WHERE iif(slurm_key IS NULL, gpu_seconds IS NOT gpus * (ended_at - started_at), gpu_seconds > gpus * (ended_at - started_at))
+            OR charged IS NOT (iif(mix IS NULL, gpu_seconds * price,
+                gpu_seconds / gpus * (SELECT sum((value ->> 'count') * (value ->> 'price')) FROM json_each(mix))) + 500) / 1000";
     Ok(sqlx::query_scalar(sql).fetch_all(db).await?)
 }

@@ -27,6 +27,16 @@ pub async fn chosen(db: &mut Connection, name: &str) -> Result<(ProjectId, Strin
     Ok((id, short_name(name)))
 }
 
+/// That of an account of Slurm's, which is made if need be. What could not stand in a URL becomes an underscore.
+pub async fn of_account(db: &mut Connection, account: &str, now: i64) -> Result<ProjectId> {
+    let account = if account.is_empty() { "no-account" } else { account };
+    let name = short_name(account).replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+    match find(db, &name).await? {
+        Some(project) => Ok(project),
+        None => insert(db, &name, account, now).await,
+    }
+}
+
 pub async fn check_free(db: &mut Connection, name: &str) -> Result {
     let taken = |_| Err(Error::invalid("name", format!("There is a project named {name} already.")));
     find(db, name).await?.map_or(Ok(()), taken)

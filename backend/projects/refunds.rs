@@ -28,7 +28,8 @@ pub async fn apply(
     by: &By,
 ) -> Result<GpuSeconds> {
     let query = sqlx::query_as(
-        "SELECT id, allocation_id, charged - refunded FROM attempts WHERE job_id = ? AND charged > refunded ORDER BY id DESC",
+        "SELECT id, allocation_id, charged - refunded FROM attempts 
+         WHERE job_id = ? AND charged > refunded AND allocation_id IS NOT NULL ORDER BY id DESC",
     );
     let charges: Vec<(i64, i64, i64)> = query.bind(job.0).fetch_all(&mut *db).await?;
     let most = GpuSeconds(charges.iter().map(|charge| charge.2).sum());
@@ -67,6 +68,7 @@ pub async fn apply(
 pub async fn refund(app: &App, actor: &Actor, id: JobId, form: &Form, now: i64) -> Result {
     actor.require_admin()?;
     let job = jobs::query::one(app, actor, id).await?;
+    let id = job.id;
     let hours = Some(form.text("hours")).filter(|hours| !hours.trim().is_empty());
     let (amount, reason) = Check::alone(|check| {
         (hours.map(|hours| check.hours("hours", hours)), check.reason("reason", form.text("reason")))
@@ -80,7 +82,12 @@ pub async fn refund(app: &App, actor: &Actor, id: JobId, form: &Form, now: i64) 
     let amount = apply(&mut tx, id, amount, &reason, app.machine.site.zone(), &actor.at(now)).await?;
     let owner = store::existing(&mut tx, &job.user).await?.id();
     app.post
-        .send(&mut tx, &[owner], Letter::Refunded { job: id, amount, project: &job.project, reason: &reason }, now)
+        .send(
+            &mut tx,
+            &[owner],
+            Letter::Refunded { job: id, number: &job.number(), amount, project: &job.project, reason: &reason },
+            now,
+        )
         .await?;
     tx.commit().await
 }

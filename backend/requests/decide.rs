@@ -78,6 +78,7 @@ async fn carry_out(app: &App, db: &mut Connection, (id, asker): (i64, Asker), wi
         Wish::Limit { .. } => limits::reconsider(db, site, (asker.user, asker.project), None, by.at).await,
         Wish::Extension { job, minutes } => extension::grant(db, *job, *minutes, by.at).await,
         Wish::Reset => Ok(()),
+        Wish::Network { .. } if site.is_slurm() => Ok(()),
         Wish::Network { .. } => conditions::check_network(&app.host),
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use chrono::{Datelike, NaiveDate};
 use chrono_tz::Tz;
 use futures_util::TryStreamExt;
-use scheduler_bridge::units::{GpuSeconds, Price};
+use scheduler_bridge::slurm::Card;
+use scheduler_bridge::units::GpuSeconds;
 use sqlx::QueryBuilder;
 
 use crate::clock;
@@ -24,8 +25,9 @@ pub struct Use {
     user_id: i64,
     gpu_type: Option<String>,
     simulated: bool,
-    gpus: i64,
-    price: i64,
+    mix: Option<String>,
+    gpu_seconds: i64,
+    charged: i64,
     started_at: i64,
     ended_at: i64,
     refunded: i64,
@@ -36,17 +38,21 @@ type Key = (String, String, i64, i64, String, bool);
 /// GPU-seconds, raw and charged.
 type Totals = BTreeMap<Key, (i64, i64)>;
 
+/// The part of `total` that lies between two points on the way to `whole`. The parts always add up to the total.
+fn part(total: i64, (from, until): (i64, i64), whole: i64) -> i64 {
+    let up_to = |point: i64| (i128::from(total) * i128::from(point) / i128::from(whole.max(1))) as i64;
+    up_to(until) - up_to(from)
+}
+
 impl Use {
-    /// Raw and charged GPU-seconds by day. Each day is charged the rise in the rounded running total,
-    /// so that the days add up to the attempt's own charge. A refund is spread over them in proportion.
+    /// Raw and charged GPU-seconds by day. A refund, or a time of suspension, is spread over the days in proportion.
     fn by_day(&self, zone: Tz) -> Vec<(NaiveDate, i64, i64)> {
-        let gross = |at: i64| i128::from(Price(self.price).of(GpuSeconds(self.gpus * (at - self.started_at))).0);
-        let whole = gross(self.ended_at).max(1);
-        let charged_until = |at: i64| (gross(at) * (whole - i128::from(self.refunded)) / whole) as i64;
         let (mut days, mut from, mut day) = (Vec::new(), self.started_at, clock::day_of(self.started_at, zone));
         while from < self.ended_at {
             let until = clock::end_of(day, zone).clamp(from, self.ended_at);
-            days.push((day, self.gpus * (until - from), charged_until(until) - charged_until(from)));
+            let of =
+                |total| part(total, (from - self.started_at, until - self.started_at), self.ended_at - self.started_at);
+            days.push((day, of(self.gpu_seconds), of(self.charged - self.refunded)));
             (from, day) = (until, day + chrono::Days::new(1));
         }
         days
@@ -54,18 +60,21 @@ impl Use {
 
     fn add_to(&self, totals: &mut Totals, zone: Tz) {
         let Some(gpu_type) = &self.gpu_type else { return };
+        let mix = self.mix.as_deref().and_then(|mix| serde_json::from_str(mix).ok());
+        let cards: Vec<Card> = mix.unwrap_or_else(|| vec![Card { gpu_type: gpu_type.clone(), count: 1, price: 1 }]);
+        let weigh = |cards: &[Card]| {
+            cards.iter().fold((0, 0), |sum, each| (sum.0 + each.count, sum.1 + each.count * each.price))
+        };
         for (day, raw, charged) in self.by_day(zone) {
-            for (period, first_day) in [("day", day), ("month", day.with_day(1).unwrap_or(day))] {
-                let key = (
-                    period.into(),
-                    first_day.to_string(),
-                    self.project_id,
-                    self.user_id,
-                    gpu_type.clone(),
-                    self.simulated,
-                );
-                let total = totals.entry(key).or_default();
-                *total = (total.0 + raw, total.1 + charged);
+            for (index, card) in cards.iter().enumerate() {
+                let (from, until, whole) = (weigh(&cards[..index]), weigh(&cards[..=index]), weigh(&cards));
+                for (period, first_day) in [("day", day), ("month", day.with_day(1).unwrap_or(day))] {
+                    let (first_day, gpu_type) = (first_day.to_string(), card.gpu_type.clone());
+                    let key = (period.into(), first_day, self.project_id, self.user_id, gpu_type, self.simulated);
+                    let total = totals.entry(key).or_default();
+                    total.0 += part(raw, (from.0, until.0), whole.0);
+                    total.1 += part(charged, (from.1, until.1), whole.1);
+                }
             }
         }
     }
@@ -147,6 +156,8 @@ pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
+    use scheduler_bridge::units::Price;
+
     use super::*;
 
     /// Counts quarter-hour by quarter-hour, since no zone changes its clocks at another moment.
@@ -165,8 +176,9 @@ mod tests {
                     user_id: 1,
                     gpu_type: None,
                     simulated: false,
-                    gpus,
-                    price,
+                    mix: None,
+                    gpu_seconds: gpus * (ended_at - started_at),
+                    charged: Price(price).of(GpuSeconds(gpus * (ended_at - started_at))).0,
                     started_at,
                     ended_at,
                 };

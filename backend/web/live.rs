@@ -56,7 +56,7 @@ pub struct Update {
 
 impl Update {
     pub fn new(visit: &Member, parts: impl FnOnce() -> AnyView) -> Self {
-        Self { html: frontend::render_parts(visit.frame(None), parts), last: false }
+        Self { html: frontend::render_parts(visit.frame(None), || frontend::with_silence(parts())), last: false }
     }
 }
 

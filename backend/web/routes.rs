@@ -26,6 +26,7 @@ use crate::machine::handlers as machine;
 use crate::mail::pages as outbox;
 use crate::projects::{handlers as projects, member_pages as members};
 use crate::requests::{api as requests_api, inbox, pages as requests};
+use crate::slurm::handlers as slurm;
 use crate::usage::handlers as usage;
 
 #[derive(Default)]
@@ -154,6 +155,10 @@ fn pages() -> Table {
         .post("/admin/machine/internet", machine::internet)
         .post("/admin/machine/outages", machine::add_outage)
         .post("/admin/machine/outages/{outage}/end", machine::end_outage)
+        .get("/admin/slurm", slurm::page)
+        .post("/admin/slurm/manage", slurm::manage)
+        .get("/admin/slurm/users", slurm::links_form)
+        .post("/admin/slurm/users", slurm::links)
         .get("/admin/mail", outbox::page)
         .post("/admin/mail/retry", outbox::retry)
         .post("/admin/mail/{mail}/discard", outbox::discard)
@@ -195,6 +200,9 @@ fn calls() -> Table {
         .post("/api/v1/machine/internet", machine::api_internet)
         .post("/api/v1/machine/outages", machine::api_add_outage)
         .post("/api/v1/machine/outages/{outage}/end", machine::api_end_outage)
+        .get("/api/v1/slurm", slurm::api_state)
+        .post("/api/v1/slurm/manage", slurm::api_manage)
+        .post("/api/v1/slurm/links", slurm::api_links)
         .get("/api/v1/storage", storage::api)
         .post("/api/v1/storage/delete-image", storage::api_delete_image)
         .get("/api/v1/projects", projects::api_list)

@@ -156,6 +156,9 @@ impl Visit {
             simulated: app.machine.is_simulated(),
             demo: app.demo,
             fault: app.scheduler.fault(),
+            on_slurm: app.slurm.is_some(),
+            silence: app.scheduler.silence(),
+            slurm_alarm: app.slurm.as_ref().filter(|_| self.inbox.is_some()).and_then(|link| link.alarm()),
             assets: assets::PREFIX,
             has_islands: assets::HAS_ISLANDS,
         }

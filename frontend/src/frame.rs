@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use chrono_tz::Tz;
 use leptos::prelude::*;
+use scheduler_bridge::scheduler::Silence;
 
 use crate::data::Time;
 use crate::ui::form::PostForm;
+use crate::ui::text::{duration, moment};
 use crate::ui::{Panel, Tone, link, notice};
 
 /// What every component may need to know about this request.
@@ -28,6 +30,10 @@ pub struct Frame {
     pub demo: bool,
     /// Why no job can start, if none can.
     pub fault: Option<String>,
+    pub on_slurm: bool,
+    pub silence: Option<Silence>,
+    /// For admins.
+    pub slurm_alarm: Option<&'static str>,
     /// The address of the static files, which changes with their content.
     pub assets: &'static str,
     pub has_islands: bool,
@@ -124,7 +130,8 @@ fn document(title: &str, body: String) -> AnyView {
                 {honesty(&frame)}
                 <main id="main">
                     {frame.fault.clone().filter(|_| inside).map(|fault| notice(Tone::Bad, fault))}
-                    {frame.viewer.as_ref().filter(|_| inside).and_then(|viewer| reminder(viewer, &frame.path))}
+                    {inside.then(silence)}
+                    {frame.viewer.as_ref().filter(|_| inside).and_then(|viewer| reminder(viewer, &frame))}
                     {frame.flash.clone().map(|flash| notice(Tone::Good, flash))}
                     <div class="stack" inner_html=body></div>
                 </main>
@@ -134,18 +141,43 @@ fn document(title: &str, body: String) -> AnyView {
     .into_any()
 }
 
-fn reminder(viewer: &Viewer, path: &str) -> Option<AnyView> {
-    let (text, next) = match path {
+/// Says how old the data is while Slurm does not answer. It is there on every page of a cluster, to be replaced.
+fn silence() -> Option<AnyView> {
+    let frame = frame();
+    let text = frame.silence.as_ref().map(|Silence { accounting_only, since, .. }| {
+        let (age, since) = (duration((frame.now.timestamp() - since).max(0)), moment(Time::from_timestamp(*since, 0).unwrap_or(frame.now)));
+        let text = match accounting_only {
+            true => format!("Slurm's accounting last answered at {since}, {age} ago. Jobs that ended since then are not yet shown as ended, or charged."),
+            false => format!("Slurm last answered at {since}, {age} ago, and jobs and nodes are shown as they were then. New jobs wait here until it is back."),
+        };
+        notice(Tone::Warning, text)
+    });
+    let empty = text.is_none();
+    frame.on_slurm.then(|| view! { <div id="silence" hidden=empty>{text}</div> }.into_any())
+}
+
+/// Adds that to the parts of a page that is kept up to date.
+pub fn with_silence(parts: AnyView) -> AnyView {
+    (parts, silence()).into_any()
+}
+
+fn reminder(viewer: &Viewer, frame: &Frame) -> Option<AnyView> {
+    let (text, next) = match frame.path.as_str() {
         "/account/totp" => return None,
+        path if path != "/admin/slurm"
+            && let Some(alarm) = frame.slurm_alarm =>
+        {
+            (alarm, link("/admin/slurm", "See why"))
+        }
         _ if viewer.owes_totp => {
-            ("This portal gives admins their rights only with two-step login. ", link("/account/totp", "Set it up"))
+            ("This portal gives admins their rights only with two-step login.", link("/account/totp", "Set it up"))
         }
         "/" | "/admin" if viewer.unconfirmed => {
-            ("You get no mail until your address is confirmed. ", link("/account", "Confirm it"))
+            ("You get no mail until your address is confirmed.", link("/account", "Confirm it"))
         }
         _ => return None,
     };
-    Some(notice(Tone::Warning, view! { <p>{text}{next}</p> }))
+    Some(notice(Tone::Warning, view! { <p>{format!("{text} ")}{next}</p> }))
 }
 
 fn honesty(frame: &Frame) -> Option<AnyView> {

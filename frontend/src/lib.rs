@@ -6,6 +6,6 @@ mod frame;
 pub mod pages;
 mod ui;
 
-pub use frame::{Frame, Page, Viewer, render_page, render_parts};
+pub use frame::{Frame, Page, Viewer, render_page, render_parts, with_silence};
 pub use leptos::prelude::AnyView;
 pub use ui::form::Form;

@@ -1,6 +1,7 @@
 //! Job requests, a site's hardware and rules, and the schedulers that run jobs. Nothing here knows HTTP or SQL.
 
 pub mod advisor;
+mod command;
 pub mod container;
 pub mod draft;
 pub mod embedded;
@@ -14,4 +15,5 @@ pub mod rules;
 pub mod scheduler;
 pub mod script;
 pub mod site;
+pub mod slurm;
 pub mod units;

@@ -24,6 +24,8 @@ pub struct Output {
     home: String,
     /// The working folder, if it is in the home and not the job's own.
     directory: Option<String>,
+    /// No sandbox keeps the files to the home, as on Slurm.
+    anywhere: bool,
 }
 
 const NULL: &str = "/dev/null";
@@ -56,7 +58,25 @@ impl Output {
         let (text, home) = (|option| request.text(option).map(String::from), absolute("", "", home));
         let directory = request.text("chdir").map(|path| absolute(&home, &home, path));
         let directory = directory.filter(|path| Path::new(path).starts_with(&home));
-        Self { pattern: text("output"), errors: text("error"), append: request.appends(), home, directory }
+        Self {
+            pattern: text("output"),
+            errors: text("error"),
+            append: request.appends(),
+            home,
+            directory,
+            anywhere: false,
+        }
+    }
+
+    pub fn on_slurm(request: &JobRequest, home: &str) -> Self {
+        let directory = request.text("chdir").map(|path| absolute(home, home, path));
+        Self { directory, anywhere: true, ..Self::of(request, home) }
+    }
+
+    /// Of a job that came to Slurm another way. An empty pattern stands for the usual one.
+    pub fn observed(directory: &str, [pattern, errors]: [&str; 2]) -> Self {
+        let [pattern, errors] = [pattern, errors].map(|each| Some(each.to_owned()).filter(|each| !each.is_empty()));
+        Self { pattern, errors, directory: Some(directory.into()), anywhere: true, ..Self::default() }
     }
 
     /// The full paths for standard output and standard error. `folder` is the job's own, relative to the home.
@@ -72,9 +92,10 @@ impl Output {
         path.strip_prefix(&self.home)?.strip_prefix('/').filter(|_| path != NULL).map(String::from)
     }
 
-    /// The same, relative to the home. What lies elsewhere is thrown away.
+    /// Nothing for what is thrown away. In a sandbox they are relative to the home, and none lies outside it.
     pub fn files(&self, names: &Names, folder: &str) -> [Option<String>; 2] {
-        self.paths(names, folder).map(|path| self.in_home(&path))
+        self.paths(names, folder)
+            .map(|path| if self.anywhere { (path != NULL).then_some(path) } else { self.in_home(&path) })
     }
 
     /// For each of the two, whether it lies in the home, or is meant to be thrown away.

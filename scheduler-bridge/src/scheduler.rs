@@ -1,6 +1,4 @@
-//! The contract between the portal and whatever runs its jobs.
-//!
-//! Every call is safe to repeat, and an event may be reported again after a restart, until the job is forgotten.
+//! What the two schedulers have in common: what pages ask of them, and the states and outcomes that they report.
 
 use std::sync::Arc;
 
@@ -11,30 +9,10 @@ use crate::network::Permit;
 use crate::output::{Output, Task};
 use crate::recipe::Recipe;
 use crate::rules::{Cap, Needs};
-use crate::units::{GpuSeconds, JobId, MebiBytes, Minutes};
+use crate::units::{GpuSeconds, JobId, MebiBytes};
 
+/// No answer waits for another program, so pages work whatever state the scheduler is in.
 pub trait Scheduler: Send + Sync {
-    /// Tells what is on record, once all waiting jobs have been submitted. None starts before. A run that the scheduler
-    /// does not know is reported as ended.
-    fn resume(&self, running: &[Run], past: &[PastUse]);
-
-    fn set_conditions(&self, conditions: Conditions);
-
-    /// A ticket for a job that still waits replaces the earlier one.
-    fn submit(&self, tickets: Vec<Ticket>);
-
-    /// Gives back those of the jobs that still wait, with no event.
-    fn recall(&self, jobs: &[JobId]);
-
-    /// Ends jobs. Each is reported as [`Event::Ended`] or, if it had not started, [`Event::Withdrawn`].
-    fn cancel(&self, jobs: &[(JobId, Cancel)]);
-
-    /// Changes the time limit of a running job. One that has run for longer already is stopped.
-    fn set_time_limit(&self, job: JobId, limit: Minutes);
-
-    /// The run's end is on record, so what is kept about it can go.
-    fn forget(&self, job: JobId);
-
     fn outlook(&self, job: JobId) -> Outlook;
 
     /// The outlook that a job would have if it were submitted now.
@@ -44,13 +22,34 @@ pub trait Scheduler: Send + Sync {
     fn turns(&self) -> Arc<[JobId]>;
 
     /// The most memory that a running job has been seen to use.
-    fn peak_memory(&self, job: JobId) -> Option<MebiBytes>;
+    fn peak_memory(&self, _: JobId) -> Option<MebiBytes> {
+        None
+    }
 
     /// The latest of each card that has sensors.
-    fn readings(&self) -> Vec<CardReading>;
+    fn readings(&self) -> Vec<CardReading> {
+        Vec::new()
+    }
 
     /// Why no job at all can start, with the fix.
-    fn fault(&self) -> Option<String>;
+    fn fault(&self) -> Option<String> {
+        None
+    }
+
+    /// Nothing while what the portal shows is current.
+    fn silence(&self) -> Option<Silence> {
+        None
+    }
+}
+
+/// A part of Slurm does not answer.
+#[derive(Clone, Debug, Serialize)]
+pub struct Silence {
+    /// The controller answers, and its database does not.
+    pub accounting_only: bool,
+    /// When it last did, in Unix seconds.
+    pub since: i64,
+    pub cause: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -128,6 +127,12 @@ pub struct Outage {
 pub struct Outlook {
     pub reason: Arc<str>,
     pub start: Option<i64>,
+}
+
+impl Outlook {
+    pub fn unplanned(reason: &str) -> Self {
+        Self { reason: reason.into(), start: None }
+    }
 }
 
 /// What a card's sensors show. A value that the card does not give is missing.
@@ -209,6 +214,7 @@ pub enum JobState {
     Timeout,
     OutOfMemory,
     NodeFail,
+    Preempted,
     /// How an attempt ends, and never a job.
     Requeued,
 }

@@ -3,6 +3,7 @@ pub mod chromium;
 pub mod client;
 pub mod portal;
 pub mod providers;
+pub mod slurm;
 pub mod smtp;
 
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ pub use api::Api;
 pub use client::Client;
 pub use portal::{Portal, Setup};
 use rustix::process::{Pid, Signal, kill_process};
+pub use slurm::Cluster;
 pub use smtp::Smtp;
 
 pub const PASSWORD: &str = "Velvet-otter-compass-7";

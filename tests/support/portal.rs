@@ -75,12 +75,17 @@ impl Portal {
     /// A portal with its first admin, who is logged in.
     pub async fn with_admin(setup: Setup) -> (Self, Client) {
         let portal = Self::start(setup).await;
-        let admin = portal.visitor();
+        let admin = portal.first_admin().await;
+        (portal, admin)
+    }
+
+    pub async fn first_admin(&self) -> Client {
+        let admin = self.visitor();
         let fields =
             [("name", "Test admin"), ("username", "admin"), ("email", "admin@example.org"), ("password", PASSWORD)];
-        admin.submit(&portal.setup_link(), "/setup", &fields).await.ok();
-        portal.confirm("admin").await;
-        (portal, admin)
+        admin.submit(&self.setup_link(), "/setup", &fields).await.ok();
+        self.confirm("admin").await;
+        admin
     }
 
     /// Follows the link in the user's confirmation mail, if mail is on.

@@ -7,24 +7,17 @@ mod sbatch;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use scheduler_bridge::embedded::steps;
 use scheduler_bridge::script;
 
 pub const LOCAL_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 
-/// Nothing if the program was called for something else. Inside a job, it also stands under the first two names.
-pub fn run() -> Option<ExitCode> {
-    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let (path, words) = words.split_first()?;
-    Some(match (path.rsplit('/').next()?, words) {
-        (name @ "srun", _) => as_in_slurm(name, steps::srun(words)),
-        (name @ "scontrol", _) => as_in_slurm(name, steps::scontrol(words)),
-        (_, [name, rest @ ..]) if name == "sbatch" => as_in_slurm(name, sbatch::run(rest)),
-        _ => return None,
-    })
+/// The exit code, or nothing if the program was called for something else.
+pub fn run() -> Option<u8> {
+    let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let (name, words) = words.split_first().filter(|(name, _)| *name == "sbatch")?;
+    Some(sbatch::run(words).unwrap_or_else(|error| complain(name, error)))
 }
 
 /// At most one byte more than a script may have, which is enough for its own rule to refuse it. `-` is standard input.
@@ -38,12 +31,10 @@ pub fn read_script(path: &Path) -> Result<Vec<u8>> {
     read.with_context(|| format!("cannot read {}", path.display())).map(|_| bytes)
 }
 
-/// Reports a failure as Slurm's commands do.
-fn as_in_slurm(command: &str, outcome: Result<ExitCode, impl std::fmt::Display>) -> ExitCode {
-    outcome.unwrap_or_else(|error| {
-        eprintln!("{command}: error: {}", printable(&format!("{error:#}")));
-        ExitCode::FAILURE
-    })
+/// Reports a failure as Slurm's commands do, and returns their exit code.
+pub fn complain(command: &str, error: impl std::fmt::Display) -> u8 {
+    eprintln!("{command}: error: {}", printable(&format!("{error:#}")));
+    1
 }
 
 /// A message may quote a script, which must not be able to drive the terminal.

@@ -1,7 +1,6 @@
 //! `gpuport sbatch`: Slurm's options and output, through the API.
 
 use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -100,26 +99,43 @@ fn report(answer: &Value) -> bool {
     errors.is_empty()
 }
 
-/// The highest exit code among the tasks, which have the ids that follow the first. A restart of the portal is sat out.
+/// Asks for a job until it is `ready`. A restart of the portal is sat out.
 #[expect(clippy::disallowed_methods)]
-fn wait(client: &Client, first: i64) -> u8 {
-    let (mut id, mut worst, mut pause) = (first, 0, POLLS[0]);
+fn job_when(client: &Client, id: i64, ready: impl Fn(&Value) -> bool) -> (u16, Value) {
+    let mut pause = POLLS[0];
     loop {
         match client.call(&format!("/jobs/{id}"), None) {
-            Ok((200 | 404, job)) if id != first && job["task"]["array"] != first => return worst,
-            Ok((400..500, refusal)) => return u8::from(!report(&refusal)),
-            Ok((200, job)) if !job["ended_at"].is_null() => {
-                (id, worst) = (id + 1, worst.max(job["exit_code"].as_u64().map_or(1, |code| code as u8)));
-            }
-            _ => {
-                std::thread::sleep(pause);
-                pause = POLLS[1].min(pause * 2);
-            }
+            Ok(refusal @ (400..500, _)) => return refusal,
+            Ok((200, job)) if ready(&job) || !job["ended_at"].is_null() => return (200, job),
+            _ => std::thread::sleep(pause),
         }
+        pause = POLLS[1].min(pause * 2);
     }
 }
 
-pub fn run(words: &[String]) -> Result<ExitCode> {
+/// Of a job that waits in the portal for Slurm to answer.
+fn slurm_id(client: &Client, id: i64) -> Result<i64> {
+    eprintln!("sbatch: waiting for Slurm's id. The job stays submitted if you press Ctrl-C.");
+    let (_, job) = job_when(client, id, |job| !job["slurm_id"].is_null());
+    let why = job["reason"].as_str().or(job["error"]["message"].as_str());
+    job["slurm_id"].as_i64().with_context(|| why.unwrap_or("it ended before Slurm had it").to_owned())
+}
+
+/// The highest exit code among the tasks, which have the ids that follow the first.
+fn wait(client: &Client, first: i64) -> u8 {
+    let mut worst = 0;
+    for id in first.. {
+        let is_other = |job: &Value| id != first && job["task"]["array"] != first;
+        match job_when(client, id, is_other) {
+            (200 | 404, job) if is_other(&job) => break,
+            (200, job) => worst = worst.max(job["exit_code"].as_u64().map_or(1, |code| code as u8)),
+            (_, refusal) => return u8::from(!report(&refusal)),
+        }
+    }
+    worst
+}
+
+pub fn run(words: &[String]) -> Result<u8> {
     let inherited = VARIABLES.split_whitespace().filter_map(|pair| {
         let (name, option) = pair.split_once(':')?;
         Some(format!("--{option}={}", std::env::var(format!("SBATCH_{name}")).ok().filter(|value| !value.is_empty())?))
@@ -129,17 +145,17 @@ pub fn run(words: &[String]) -> Result<ExitCode> {
     let given = |option| own.iter().rfind(|setting| setting.option == option);
     if given("help").or(given("usage")).is_some() {
         println!("{USAGE}");
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     } else if given("version").is_some() {
         println!("gpuport {}", env!("CARGO_PKG_VERSION"));
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
     let client = Client::from_environment()?;
     let submission = submission(&request, given("wrap").and_then(|wrap| wrap.value.as_deref()), rest)?;
     let (_, answer) = client
         .call(if given("test-only").is_some() { "/jobs/check" } else { "/jobs?brief=true" }, Some(&submission))?;
     if !report(&answer) {
-        return Ok(ExitCode::FAILURE);
+        return Ok(1);
     } else if given("test-only").is_some() {
         let start = answer["estimated_start"]
             .as_str()
@@ -147,13 +163,17 @@ pub fn run(words: &[String]) -> Result<ExitCode> {
         let reason =
             answer["wait_reason"].as_str().map(|reason| format!(". {}", crate::printable(reason))).unwrap_or_default();
         eprintln!("sbatch: Job would be accepted, {start}{reason}");
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
     let id = answer["id"].as_i64().context("the answer names no job")?;
+    let number = match answer.get("slurm_id") {
+        Some(Value::Null) => slurm_id(&client, id)?,
+        known => known.and_then(Value::as_i64).unwrap_or(id),
+    };
     match (given("parsable"), given("quiet")) {
-        (Some(_), _) => println!("{id}"),
-        (None, None) => println!("Submitted batch job {id}"),
+        (Some(_), _) => println!("{number}"),
+        (None, None) => println!("Submitted batch job {number}"),
         (None, Some(_)) => {}
     }
-    Ok(if given("wait").is_some() { wait(&client, id).into() } else { ExitCode::SUCCESS })
+    Ok(if given("wait").is_some() { wait(&client, id) } else { 0 })
 }

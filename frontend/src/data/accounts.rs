@@ -15,6 +15,8 @@ pub enum Status {
     Expired,
     /// For good. Only its name and its ledger remain.
     Closed,
+    /// Stands for a user of Slurm whom no sign-in is linked to.
+    Imported,
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,8 @@
 use scheduler_bridge::host::Listing;
 use scheduler_bridge::output::Task;
 use scheduler_bridge::problem::Problem;
-use scheduler_bridge::scheduler::{JobState, Reading};
+use scheduler_bridge::rules::Needs;
+use scheduler_bridge::scheduler::{JobState, Reading, Silence};
 use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes, Price};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,13 @@ pub enum Hold {
 #[derive(Clone, Debug, Serialize)]
 pub struct Job {
     pub id: JobId,
+    /// Nothing until Slurm has it. An array's tasks share it, and each has a raw id too.
+    pub slurm_id: Option<i64>,
+    pub slurm_raw_id: Option<i64>,
+    /// A state of Slurm's that is none of [`JobState`].
+    pub slurm_state: Option<String>,
+    /// What one of Slurm's commands said about it.
+    pub notice: Option<String>,
     /// Hidden in the queue from people outside its project.
     pub name: Option<String>,
     pub user: String,
@@ -69,9 +77,27 @@ impl Job {
         self.task.map_or(self.id, |task| task.array)
     }
 
+    /// The id that users know it by.
+    pub fn number(&self) -> String {
+        match (self.slurm_id, self.task) {
+            (Some(id), Some(task)) => format!("{id}_{}", task.index),
+            (id, _) => id.unwrap_or(self.id.0).to_string(),
+        }
+    }
+
+    /// That of its array, or its own.
+    pub fn first_number(&self) -> i64 {
+        self.slurm_id.unwrap_or(self.first().0)
+    }
+
+    /// Slurm lets a job run with none.
+    pub fn time_limit(&self) -> Option<Minutes> {
+        Some(self.time_limit_minutes).filter(|limit| self.slurm_id.is_none() || *limit < Needs::LONGEST)
+    }
+
     /// When its time limit ends it, if it is running.
     pub fn deadline(&self) -> Option<Time> {
-        self.started_at.map(|start| start + chrono::Duration::minutes(self.time_limit_minutes.0))
+        self.time_limit().and(self.started_at).map(|start| start + chrono::Duration::minutes(self.time_limit_minutes.0))
     }
 }
 
@@ -133,6 +159,8 @@ pub struct Preview {
 #[derive(Debug, Serialize)]
 pub struct Queue {
     pub running: Vec<Job>,
+    /// On a large cluster, more than are listed.
+    pub running_count: usize,
     pub waiting: Paged<Job>,
     pub waiting_count: usize,
 }
@@ -142,6 +170,7 @@ pub struct Cluster {
     pub simulated: bool,
     /// Why no job can start, if none can.
     pub fault: Option<String>,
+    pub silence: Option<Silence>,
     pub gpu_types: Vec<GpuSupply>,
     pub nodes: Vec<NodeUse>,
     pub outages: Vec<Outage>,
@@ -170,6 +199,7 @@ pub struct NodeUse {
 pub struct CardUse {
     pub index: u32,
     pub gpu_type: String,
+    pub busy: bool,
     pub job: Option<Job>,
     /// Nothing without NVML.
     pub reading: Option<Reading>,

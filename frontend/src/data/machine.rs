@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use scheduler_bridge::scheduler::{JobState, Reading};
+use scheduler_bridge::scheduler::{JobState, Reading, Silence};
+use scheduler_bridge::slurm::Finding;
 use scheduler_bridge::units::{GpuSeconds, MebiBytes};
 use serde::{Deserialize, Serialize};
 
@@ -119,4 +120,39 @@ pub struct Image {
     pub option: String,
     pub bytes: u64,
     pub changed_at: Time,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SlurmState {
+    /// Its name and version.
+    pub cluster: String,
+    pub silence: Option<Silence>,
+    /// When its database was last compared with the portal's.
+    pub checked_at: Option<Time>,
+    pub findings: Vec<Finding>,
+    /// Whether the portal changes Slurm's database.
+    pub managing: bool,
+    /// What would have to change there.
+    pub plan: Vec<String>,
+    /// The plan was carried out, and this is what did not take effect.
+    pub failed: bool,
+    pub plan_version: String,
+    /// What Slurm said to that, or why it could not be read.
+    pub failure: Option<String>,
+    /// How many of its users no sign-in is linked to.
+    pub unlinked: i64,
+}
+
+/// One line of a list of links.
+#[derive(Debug, Default, Serialize)]
+pub struct LinkRow {
+    pub line: u32,
+    pub unix_account: String,
+    pub username: String,
+    /// Their name and address.
+    pub person: String,
+    /// What they take over.
+    pub jobs: i64,
+    pub projects: i64,
+    pub problem: Option<String>,
 }

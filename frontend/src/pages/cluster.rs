@@ -11,7 +11,7 @@ use crate::ui::jobs::{Show, job_link, job_table};
 use crate::ui::plots::{in_words, plots};
 use crate::ui::table::{pager, query};
 use crate::ui::text::{memory, moment};
-use crate::ui::{Card, Tone, action, button, card, empty, heading, link, notice, two_lines};
+use crate::ui::{Card, Tone, action, button, card, empty, heading, link, notice, quiet, two_lines};
 
 const NODES_SHOWN: usize = 40;
 const OUTAGES_SHOWN: usize = 10;
@@ -38,9 +38,11 @@ pub(super) fn supply(cluster: &Cluster) -> AnyView {
     view! { <ul class="supply">{rows.collect_view()}</ul> }.into_any()
 }
 
-pub fn queue_parts(Queue { running, waiting, waiting_count }: Queue) -> AnyView {
-    let titles = [format!("Running ({})", running.len()), format!("Waiting ({waiting_count})")];
+pub fn queue_parts(Queue { running, running_count, waiting, waiting_count }: Queue) -> AnyView {
+    let titles = [format!("Running ({running_count})"), format!("Waiting ({waiting_count})")];
     let [running_title, waiting_title] = titles;
+    let more = (running_count > running.len())
+        .then(|| quiet(format!("{} more are not shown.", running_count - running.len())));
     let running = match running.as_slice() {
         [] => empty("Nothing is running.", None),
         jobs => job_table(jobs, Show::Queue),
@@ -52,6 +54,7 @@ pub fn queue_parts(Queue { running, waiting, waiting_count }: Queue) -> AnyView 
     view! {
         <Card id="running" title=running_title>
             {running}
+            {more}
         </Card>
         <Card id="waiting" title=waiting_title>
             {list}
@@ -62,8 +65,14 @@ pub fn queue_parts(Queue { running, waiting, waiting_count }: Queue) -> AnyView 
 }
 
 pub fn queue(queue: Queue) -> Page {
-    let order =
-        "Jobs take turns by QoS, recent use and age. A later one goes first only if that delays none before it.";
+    let order = match frame().on_slurm {
+        true => {
+            "All jobs on the cluster, from the portal and over SSH. Those that wait are in the order of Slurm's priority."
+        }
+        false => {
+            "Jobs take turns by QoS, recent use and age. A later one goes first only if that delays none before it."
+        }
+    };
     let body = view! {
         {heading("Queue", Some(order.into()), Some(action("/jobs/new", "New job")))}
         {queue_parts(queue)}
@@ -72,20 +81,24 @@ pub fn queue(queue: Queue) -> Page {
     Page::new("Queue", body)
 }
 
-fn gpu(CardUse { index, gpu_type, job, reading, out_of_service }: CardUse) -> impl IntoView {
-    let holder = job.as_ref().map_or_else(
-        || view! { <div>{if out_of_service.is_some() { "Out of service" } else { "Free" }}</div> }.into_any(),
-        |job| {
-            two_lines(job_link(job), format!("{} · until {}", job.user, job.deadline().map(moment).unwrap_or_default()))
-        },
-    );
-    let class = [(out_of_service.is_some(), "out"), (job.is_some(), "busy")].into_iter().find(|class| class.0);
+fn gpu(CardUse { index, gpu_type, busy, job, reading, out_of_service }: CardUse) -> impl IntoView {
+    let holder = match &job {
+        Some(job) => {
+            let until = job.deadline().map(|end| format!(" · until {}", moment(end))).unwrap_or_default();
+            two_lines(job_link(job), format!("{}{until}", job.user))
+        }
+        None if busy => view! { <div>"In use"</div> }.into_any(),
+        None => view! { <div>{if out_of_service.is_some() { "Out of service" } else { "Free" }}</div> }.into_any(),
+    };
+    // Slurm does not tell which job has which card.
+    let name = if frame().on_slurm { gpu_type } else { format!("GPU {index} · {gpu_type}") };
+    let class = [(out_of_service.is_some(), "out"), (busy, "busy")].into_iter().find(|class| class.0);
     let sensors = reading.map(|reading| in_words(&reading)).filter(|words| !words.is_empty());
     let sensors = sensors.map(|words| link(format!("/cluster/gpus/{index}"), words));
     let notes = out_of_service.map(IntoAny::into_any).into_iter().chain(sensors);
     view! {
         <li class=class.map_or("idle", |class| class.1)>
-            <div class="minor">{format!("GPU {index} · {gpu_type}")}</div>
+            <div class="minor">{name}</div>
             {holder}
             {notes.map(|note| view! { <div class="minor">{note}</div> }).collect_view()}
         </li>

@@ -83,7 +83,7 @@ pub fn setup(form: Form, rules: Vec<PasswordRule>) -> Page {
                 {hidden("token", form.value("token"))}
                 {identity_fields(&form, true, None)}
                 {new_password(&form, "Password", &rules)}
-                <div class="field">
+                <div class="field" hidden=crate::frame::frame().on_slurm>
                     {form.field("internet", "Let all jobs reach the internet").checkbox()}
                     <p class="minor">
                         "Users need it for pip install. This machine and private networks stay closed either way."

@@ -22,7 +22,7 @@ pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
         ("", "Inbox"),
         ("/users", "Users"),
         ("/exceptions", "Exceptions"),
-        ("/machine", "Machine"),
+        if frame().on_slurm { ("/slurm", "Slurm") } else { ("/machine", "Machine") },
         ("/mail", "Mail"),
         ("/audit", "Audit"),
     ];

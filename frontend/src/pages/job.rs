@@ -12,7 +12,7 @@ use crate::data::{Hold, Job, JobProgress, LogPiece};
 use crate::frame::{is_admin, username};
 use crate::ui::allocation::project_link;
 use crate::ui::form::{hidden, post_button, submit};
-use crate::ui::jobs::{estimate, gpus, state, title};
+use crate::ui::jobs::{estimate, gpus, state, time_limit, title};
 use crate::ui::text::{bytes, counted, duration, memory, when};
 use crate::ui::{Card, Tone, button, facts, folded, group, heading, link, notice, quiet, two_lines};
 use crate::{Form, Page};
@@ -78,11 +78,12 @@ fn summary(job: &Job, no_requeue: bool) -> AnyView {
         <span>{title(job)}</span>
         {state(job)}
     };
-    let head = heading(name, Some(format!("Job {} of {}", job.id, job.user)), buttons);
+    let head = heading(name, Some(format!("Job {} of {}", job.number(), job.user)), buttons);
     view! {
         <div class="stack" id="summary">
             {head}
             {explanation(job)}
+            {job.notice.clone().map(|said| notice(Tone::Neutral, said))}
         </div>
     }
     .into_any()
@@ -98,13 +99,13 @@ fn details(job: &Job) -> AnyView {
     let ran = job.started_at.zip(job.ended_at).map(|(start, end)| duration((end - start).num_seconds()));
     let rows = [
         ("Project", Some(project_link(&job.project))),
-        ("Array", job.task.map(|task| format!("Task {} of array {}", task.index, task.array).into_any())),
+        ("Array", job.task.map(|task| format!("Task {} of array {}", task.index, job.first_number()).into_any())),
         ("Partition", job.partition.clone().map(IntoAny::into_any)),
         ("QoS", job.qos.clone().map(IntoAny::into_any)),
         ("GPUs", Some(gpus(job).into_any())),
         ("Placed on", job.node.as_ref().map(|node| place(node).into_any())),
         ("CPU, memory", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),
-        ("Time limit", Some(job.time_limit_minutes.to_string().into_any())),
+        ("Time limit", Some(time_limit(job).into_any())),
         ("Submitted", Some(when(job.submitted_at))),
         ("Attempt", (job.restarts > 0).then(|| (job.restarts + 1).into_any())),
         ("Started", job.started_at.map(when)),
@@ -146,7 +147,7 @@ fn refund_form(job: &Job, form: &Form) -> AnyView {
 /// Where a refund that was refused is shown again.
 pub fn refund(job: &Job, form: Form) -> Page {
     let back = link(format!("/jobs/{}", job.id), "Back to the job");
-    Page::panel(format!("Refund job {}", job.id), [refund_form(job, &form), back])
+    Page::panel(format!("Refund job {}", job.number()), [refund_form(job, &form), back])
 }
 
 /// The last lines, since this part is sent again whenever it changes.
@@ -231,6 +232,10 @@ pub fn page(
     });
     // The leading line break is dropped by the parser, which leaves the element empty if the log is.
     let text = format!("\n{}", log.text);
+    let script = match script.is_empty() {
+        true => quiet("It was submitted to Slurm directly, so the portal does not have its script."),
+        false => view! { <pre class="script" tabindex="0">{script}</pre> }.into_any(),
+    };
     let body = view! {
         {summary(&job, no_requeue)}
         <div class="split">
@@ -243,11 +248,7 @@ pub fn page(
                 </Card>
                 {errors_card(errors)}
                 {history_cards(&job, history)}
-                <Card title="Script">
-                    <pre class="script" tabindex="0">
-                        {script}
-                    </pre>
-                </Card>
+                <Card title="Script">{script}</Card>
             </div>
             <div class="stack">{details(&job)}{files(&job, listing, directory)}</div>
         </div>

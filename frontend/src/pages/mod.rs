@@ -27,6 +27,7 @@ pub mod request_form;
 pub mod requests;
 pub mod saved;
 pub mod security;
+pub mod slurm;
 pub mod storage;
 pub mod usage;
 pub mod user;

@@ -138,9 +138,12 @@ fn unix_link(Dossier { account, can_link, can_provision, .. }: &Dossier, sent: &
             .then(|| form.field("provision", "It does not exist yet: have the site's command make it").checkbox())
             .into_any(),
     ];
-    let about = quiet(
-        "A linked user's jobs run as that Unix account, in its real home. Left empty, the portal manages a home for them.",
-    );
+    let about = quiet(match crate::frame::frame().on_slurm {
+        true => "They need one to submit. Their jobs run as it, and they take over its projects and history for good.",
+        false => {
+            "A linked user's jobs run as that Unix account, in its real home. Left empty, the portal manages a home for them."
+        }
+    });
     card("Unix link", None, [about, form.posting(action(account, "link"), "stack", fields)])
 }
 

@@ -22,6 +22,7 @@ pub(super) fn status(account: &Account) -> AnyView {
         Status::Suspended => badge(Tone::Bad, "Suspended"),
         Status::Expired => badge(Tone::Warning, "Expired"),
         Status::Closed => badge(Tone::Neutral, "Closed"),
+        Status::Imported => badge(Tone::Neutral, "From Slurm, not linked"),
     }
 }
 

@@ -20,6 +20,7 @@ pub fn state_badge(state: JobState) -> AnyView {
         JobState::Timeout => (Tone::Bad, "Timed out"),
         JobState::OutOfMemory => (Tone::Bad, "Out of memory"),
         JobState::NodeFail => (Tone::Bad, "Node failed"),
+        JobState::Preempted => (Tone::Bad, "Preempted"),
         JobState::Requeued => (Tone::Neutral, "Requeued"),
     };
     badge(tone, name)
@@ -30,7 +31,7 @@ pub fn state(job: &Job) -> AnyView {
         _ if job.cancel_requested => badge(Tone::Warning, "Cancelling"),
         _ if job.requeue_requested => badge(Tone::Warning, "Requeuing"),
         Some(Hold::Owner | Hold::Admin) => badge(Tone::Neutral, "On hold"),
-        _ => state_badge(job.state),
+        _ => job.slurm_state.as_ref().map_or_else(|| state_badge(job.state), |word| badge(Tone::Neutral, word)),
     }
 }
 
@@ -40,7 +41,7 @@ pub fn estimate(job: &Job) -> Option<String> {
 }
 
 pub fn title(job: &Job) -> String {
-    let name = job.name.clone().unwrap_or_else(|| format!("Job {}", job.first()));
+    let name = job.name.clone().unwrap_or_else(|| format!("Job {}", job.first_number()));
     job.task.map_or(name.clone(), |task| format!("{name} [{}]", task.index))
 }
 
@@ -53,8 +54,13 @@ pub fn gpus(job: &Job) -> String {
         (0, _) => "No GPU".into(),
         (count, None) => format!("{} of any type", counted(count, "GPU")),
         (count, Some(name)) if job.simulated && name != "simulated" => format!("{count} × {name}, simulated"),
+        (count, Some(types)) if types.contains('+') => format!("{count} of {}", types.replace('+', " and ")),
         (count, Some(name)) => format!("{count} × {name}"),
     }
+}
+
+pub fn time_limit(job: &Job) -> String {
+    job.time_limit().map_or("None".into(), |limit| limit.to_string())
 }
 
 /// What there is to say about a job's time, in a few words.
@@ -63,6 +69,7 @@ fn timing(job: &Job) -> String {
     match (job.started_at, job.ended_at, job.deadline()) {
         (Some(start), Some(end), _) => format!("Ran for {}", duration((end - start).num_seconds())),
         (_, None, Some(deadline)) => with_reason(Some(format!("Ends by {}", moment(deadline)))),
+        (Some(start), None, None) => format!("Since {}", moment(start)),
         (_, None, None) => with_reason(estimate(job).map(|at| format!("Starts about {at}"))),
         (None, Some(_), _) if job.restarts > 0 => format!("After {}", counted(job.restarts, "attempt")),
         (None, Some(_), _) => "Never ran".into(),
@@ -85,13 +92,13 @@ pub fn job_table(jobs: &[Job], show: Show) -> AnyView {
     let row = |job: &Job| {
         let owner = if show == Show::Own { String::new() } else { format!("{} · ", job.user) };
         let last = match job.charged_gpu_seconds {
-            _ if show == Show::Queue => job.time_limit_minutes.to_string().into_any(),
+            _ if show == Show::Queue => time_limit(job).into_any(),
             _ if job.state.is_active() => two_lines(hours(job.held_gpu_seconds), "held"),
             Some(amount) => charged(amount - job.refunded_gpu_seconds, job.gpu_seconds.unwrap_or_default()),
             None => hours(Default::default()),
         };
         vec![
-            two_lines(job_link(job), format!("#{} · {owner}{}", job.id, job.project)),
+            two_lines(job_link(job), format!("#{} · {owner}{}", job.number(), job.project)),
             two_lines(state(job), timing(job)),
             gpus(job).into_any(),
             when(job.submitted_at),

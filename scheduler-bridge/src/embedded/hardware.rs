@@ -32,7 +32,7 @@ pub struct Device {
 pub struct Machine {
     /// Has at least one node, and every GPU type that is on one.
     pub site: Site,
-    /// By card index. Empty if the GPUs are simulated.
+    /// By card index. Empty if the GPUs are simulated, or are a cluster's.
     pub devices: Vec<Device>,
     /// The CPUs that the portal may use, with the threads of a core and the cores of a socket together.
     cpus: Vec<usize>,
@@ -116,6 +116,11 @@ impl Machine {
         Ok(Self { site, devices, cpus: usable_cpus() })
     }
 
+    /// Nothing is read from this machine.
+    pub fn of_cluster(site: Site) -> Self {
+        Self { site, devices: Vec::new(), cpus: Vec::new() }
+    }
+
     /// This machine's CPUs for some of a node's. Simulated nodes share them.
     pub(super) fn cpus_for(&self, node: &str, cores: &[u32]) -> Vec<usize> {
         let first = self.nodes().position(|(name, _)| name == node).unwrap_or(0);
@@ -127,7 +132,7 @@ impl Machine {
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.devices.is_empty()
+        self.devices.is_empty() && !self.site.is_slurm()
     }
 
     /// Every node, with its group.
@@ -137,7 +142,7 @@ impl Machine {
 
     /// The type of each of a node's cards, by index.
     pub fn cards<'a>(&'a self, node: &'a NodeGroup) -> Vec<&'a str> {
-        if self.is_simulated() {
+        if self.devices.is_empty() {
             node.gpus.iter().flat_map(|(name, count)| std::iter::repeat_n(name.as_str(), *count as usize)).collect()
         } else {
             self.devices.iter().map(|device| device.gpu_type.as_str()).collect()

@@ -205,12 +205,11 @@ impl Embedded {
     }
 }
 
-fn unplanned(reason: &str) -> Outlook {
-    Outlook { reason: reason.into(), start: None }
-}
-
-impl Scheduler for Embedded {
-    fn resume(&self, running: &[Run], past: &[PastUse]) {
+/// Every call is safe to repeat, and an event may be reported again after a restart, until the job is forgotten.
+impl Embedded {
+    /// Tells what is on record, once all waiting jobs have been submitted. None starts before. A run that the scheduler
+    /// does not know is reported as ended.
+    pub fn resume(&self, running: &[Run], past: &[PastUse]) {
         let mut state = self.state();
         past.iter().for_each(|past| state.queue.note(past));
         for run in running.iter().filter(|run| !state.jobs.contains_key(&run.job)) {
@@ -220,7 +219,7 @@ impl Scheduler for Embedded {
         self.start_what_can(&mut state);
     }
 
-    fn set_conditions(&self, conditions: Conditions) {
+    pub fn set_conditions(&self, conditions: Conditions) {
         let mut state = self.state();
         state.conditions = conditions;
         state.gather_outages();
@@ -230,7 +229,8 @@ impl Scheduler for Embedded {
         self.start_what_can(&mut state);
     }
 
-    fn submit(&self, tickets: Vec<Ticket>) {
+    /// A ticket for a job that still waits replaces the earlier one.
+    pub fn submit(&self, tickets: Vec<Ticket>) {
         let mut state = self.state();
         for ticket in tickets {
             if !state.jobs.contains_key(&ticket.job) {
@@ -240,13 +240,15 @@ impl Scheduler for Embedded {
         self.start_what_can(&mut state);
     }
 
-    fn recall(&self, jobs: &[JobId]) {
+    /// Gives back those of the jobs that still wait, with no event.
+    pub fn recall(&self, jobs: &[JobId]) {
         let mut state = self.state();
         jobs.iter().for_each(|job| drop(state.queue.take_out(*job)));
         self.start_what_can(&mut state);
     }
 
-    fn cancel(&self, jobs: &[(JobId, Cancel)]) {
+    /// Ends jobs. Each is reported as [`Event::Ended`] or, if it had not started, [`Event::Withdrawn`].
+    pub fn cancel(&self, jobs: &[(JobId, Cancel)]) {
         let mut state = self.state();
         for &(job, when) in jobs {
             if let Entry::Vacant(stage) = state.jobs.entry(job) {
@@ -260,26 +262,32 @@ impl Scheduler for Embedded {
         self.start_what_can(&mut state);
     }
 
-    fn set_time_limit(&self, job: JobId, limit: Minutes) {
+    /// Changes the time limit of a running job. One that has run for longer already is stopped.
+    pub fn set_time_limit(&self, job: JobId, limit: Minutes) {
         let mut state = self.state();
         state.queue.set_time_limit(job, limit);
         state.order(job, |orders| orders.limit = Some(limit));
     }
 
-    fn forget(&self, job: JobId) {
+    /// The run's end is on record, so what is kept about it can go.
+    pub fn forget(&self, job: JobId) {
         if let Err(error) = self.0.spool.remove(job) {
             tracing::warn!(%job, "cannot clear the spool: {error}");
         }
         self.state().jobs.remove(&job);
     }
+}
 
+impl Scheduler for Embedded {
     fn outlook(&self, job: JobId) -> Outlook {
         let mut state = self.state();
         match state.jobs.get(&job) {
             Some(Stage::Started(_)) => Outlook { reason: "About to start".into(), start: Some(self.now()) },
-            Some(Stage::Withdrawn) => unplanned("Being cancelled"),
-            None if state.fault.is_some() => unplanned("No job can start until an admin mends the machine"),
-            None => state.forecast(self.now()).outlooks.get(&job).cloned().unwrap_or_else(|| unplanned(JOINING)),
+            Some(Stage::Withdrawn) => Outlook::unplanned("Being cancelled"),
+            None if state.fault.is_some() => Outlook::unplanned("No job can start until an admin mends the machine"),
+            None => {
+                state.forecast(self.now()).outlooks.get(&job).cloned().unwrap_or_else(|| Outlook::unplanned(JOINING))
+            }
         }
     }
 
@@ -293,13 +301,13 @@ impl Scheduler for Embedded {
                 .last()
                 .and_then(|last| forecast.outlooks.get(last))
                 .cloned()
-                .unwrap_or_else(|| unplanned(JOINING));
+                .unwrap_or_else(|| Outlook::unplanned(JOINING));
         }
         state.queue.add(Ticket { job, ..ticket });
         let found = state.queue.forecast(self.now()).find(|(each, _)| *each == job);
         state.queue.take_out(job);
         state.foresight_rest = (state.queue.len() > LONG_QUEUE).then(|| began + FORECAST_REST * began.elapsed());
-        found.map_or_else(|| unplanned(JOINING), |(_, outlook)| outlook)
+        found.map_or_else(|| Outlook::unplanned(JOINING), |(_, outlook)| outlook)
     }
 
     fn turns(&self) -> Arc<[JobId]> {

@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::fs::{OFlags, PROC_SUPER_MAGIC, fcntl_getfl, fcntl_setfl, fstatfs};
 use serde::{Deserialize, Serialize};
 
 /// A listing stops after looking at this many files and folders.
@@ -37,6 +37,15 @@ pub(crate) fn open_regular(home: &Dir, path: &str, options: &mut OpenOptions) ->
     }
     fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
     Ok(file.into())
+}
+
+/// For a log of Slurm's, which may lie wherever its owner can write. `/proc` would show this very process.
+pub(super) fn read_anywhere(path: &str) -> io::Result<OwnedFd> {
+    let folder = Dir::open_ambient_dir(folder_of(path), cap_std::ambient_authority())?;
+    if fstatfs(&folder)?.f_type == PROC_SUPER_MAGIC {
+        return Err(ErrorKind::NotFound.into());
+    }
+    open_regular(&folder, path.rsplit('/').next().unwrap_or_default(), OpenOptions::new().read(true))
 }
 
 fn irregular_is_missing(error: io::Error) -> io::Error {

@@ -15,6 +15,9 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
 
 use super::Shelf;
+use crate::site::Engine;
+
+pub(super) const NEEDS_ROOT: &str = "to run jobs as that account, gpuport must be started as root";
 
 /// A portal account, as far as running its jobs goes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,12 +47,19 @@ pub(super) struct Policy {
     linked_uids: [u32; 2],
     /// The program that makes a Unix account, and its arguments.
     pub provision: Vec<String>,
+    /// Whom the server runs as in front of Slurm, which grants its rights by name.
+    slurm_operator: String,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         // Above the ranges that Debian, systemd, subuid and SSSD hand out, and below 2³¹.
-        Self { reserved_ids: [2_100_000_000, 2_100_999_999], linked_uids: [1000, 60_000], provision: Vec::new() }
+        Self {
+            reserved_ids: [2_100_000_000, 2_100_999_999],
+            linked_uids: [1000, 60_000],
+            provision: Vec::new(),
+            slurm_operator: "gpuport".into(),
+        }
     }
 }
 
@@ -80,8 +90,20 @@ impl Policy {
         Ok(policy)
     }
 
-    pub fn server_id(&self) -> io::Result<u32> {
-        self.reserved_id(0, None)
+    /// Its uid and gid.
+    pub fn server_ids(&self, engine: Engine) -> io::Result<(u32, u32)> {
+        if engine == Engine::Embedded {
+            return self.reserved_id(0, None).map(|id| (id, id));
+        }
+        let name = &self.slurm_operator;
+        let user = User::from_name(name)?.filter(|user| !user.uid.is_root() && user.gid.as_raw() != 0);
+        user.map(|user| (user.uid.as_raw(), user.gid.as_raw())).ok_or_else(|| {
+            refusal(format!(
+                "with Slurm the server runs as the Unix account “{name}”, and there is no such account besides root. \
+                 Make it with `useradd --system {name}`, or name another as slurm_operator in {}",
+                Self::FILE
+            ))
+        })
     }
 
     fn reserved(&self) -> RangeInclusive<u32> {
@@ -106,7 +128,11 @@ impl Policy {
     fn linked_user(&self, name: &str) -> io::Result<User> {
         let user = User::from_name(name)?.ok_or_else(|| refusal(format!("there is no Unix account “{name}”")))?;
         let no_login = user.shell.ends_with("nologin") || user.shell.ends_with("false");
-        if !self.linked().contains(&user.uid.as_raw()) || user.gid.as_raw() == 0 || no_login {
+        if !self.linked().contains(&user.uid.as_raw())
+            || user.gid.as_raw() == 0
+            || no_login
+            || name == self.slurm_operator
+        {
             let [low, high] = self.linked_uids;
             let rule =
                 format!("a linked account has a login shell, a group other than root, and a uid from {low} to {high}");
@@ -144,7 +170,7 @@ impl Identity {
     /// Makes the owner's managed home and project folders if they are missing. Without a policy, ids are not switched.
     pub(super) fn resolve(owner: &Owner, shelf: &Shelf, policy: Option<&Policy>) -> io::Result<Self> {
         let plain = |name: &String| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', ':', '\n']);
-        if !owner.projects.iter().map(|(_, name)| name).chain([&owner.name]).all(plain) {
+        if !owner.projects.iter().map(|(_, name)| name).chain([owner.link.as_ref().unwrap_or(&owner.name)]).all(plain) {
             return Err(refusal("a user or project name is not a plain folder name".into()));
         }
         let mut identity = Self {
@@ -158,7 +184,11 @@ impl Identity {
             projects: Vec::new(),
         };
         match (&owner.link, policy) {
-            (Some(_), None) => return Err(refusal("linked accounts need gpuport to be started as root".into())),
+            (Some(name), None) => {
+                let user = User::from_name(name)?.filter(|user| user.uid.as_raw() == identity.uid);
+                let user = user.ok_or_else(|| refusal(NEEDS_ROOT.into()))?;
+                (identity.name, identity.home) = (user.name, user.dir);
+            }
             (Some(name), Some(policy)) => {
                 let user = policy.linked_user(name)?;
                 let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
@@ -181,6 +211,10 @@ impl Identity {
             identity.projects.push((name.clone(), folder));
         }
         Ok(identity)
+    }
+
+    pub(super) fn only_linked(self) -> io::Result<Self> {
+        if self.linked { Ok(self) } else { Err(refusal(super::UNLINKED.into())) }
     }
 
     /// Where the home is on this machine.

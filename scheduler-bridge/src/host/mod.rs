@@ -32,7 +32,11 @@ pub use storage::{CachedImage, Storage};
 use verbs::{Access, Answer, Verb};
 
 use crate::embedded::{Launch, system_program};
+use crate::site::Engine;
+use crate::slurm::{Batch, Receipt};
 use crate::units::JobId;
+
+const UNLINKED: &str = "the account is linked to no Unix account on the cluster";
 
 #[derive(Clone)]
 pub struct Host(Arc<Channel>);
@@ -41,13 +45,19 @@ struct Channel {
     socket: OwnedFd,
     spool_lock: File,
     as_root: bool,
+    engine: Engine,
     provisions: bool,
 }
 
 impl Host {
-    /// Whether owners have uids of their own, which linking an account needs.
+    /// Whether owners have uids of their own.
     pub fn separates_owners(&self) -> bool {
         self.0.as_root
+    }
+
+    /// Without root, only to the portal's own account, and only where no sandbox is meant to hide that from jobs.
+    pub fn can_link(&self) -> bool {
+        self.0.as_root || self.0.engine == Engine::Slurm
     }
 
     /// What must be done before a job can have a network, if anything.
@@ -83,6 +93,11 @@ impl Host {
         self.open(owner, path, Access::Read).await?.file()
     }
 
+    /// The same, unless `path` is a full one.
+    pub async fn read_log(&self, owner: &Owner, path: &str) -> io::Result<File> {
+        self.open(owner, path, if path.starts_with('/') { Access::ReadAnywhere } else { Access::Read }).await?.file()
+    }
+
     /// Makes a new executable file, and the folders above it.
     pub async fn create(&self, owner: &Owner, path: &str) -> io::Result<File> {
         self.open(owner, path, Access::Create).await?.file()
@@ -110,6 +125,17 @@ impl Host {
         self.ask(Verb::DeleteImage(owner.clone(), name.into())).await.map(drop)
     }
 
+    /// Calls sbatch as the owner. No later portal starts before that has ended, even if this one is killed.
+    pub async fn submit(&self, batch: Batch) -> Receipt {
+        let (channel, verb) = (self.0.clone(), Verb::Submit(Box::new(batch)));
+        let ask = move || Worker::start(&channel.socket)?.ask(&verb, Some(channel.spool_lock.as_fd()));
+        match tokio::task::spawn_blocking(ask).await.map_err(io::Error::from).flatten() {
+            Ok(Ok(answer)) => answer.value().unwrap_or_else(|cause| Receipt::Unknown(cause.to_string())),
+            Ok(Err(cause)) => Receipt::Refused(format!("It could not be handed to Slurm: {cause}.")),
+            Err(cause) => Receipt::Unknown(cause.to_string()),
+        }
+    }
+
     /// Starts a job's supervisor, unless that job was started before. It is the `idle` worker, if that is still there.
     /// Returns a pipe that breaks when the job is over, or nothing if it is over already.
     pub(crate) async fn spawn(&self, launch: Launch, idle: Option<Worker>) -> io::Result<(Option<OwnedFd>, Worker)> {
@@ -129,6 +155,11 @@ impl Host {
     }
 
     async fn open(&self, owner: &Owner, path: &str, access: Access) -> io::Result<Answer> {
+        match owner.link {
+            Some(_) if !self.can_link() => return Err(identity::refusal(identity::NEEDS_ROOT.into())),
+            None if self.0.engine == Engine::Slurm => return Err(identity::refusal(UNLINKED.into())),
+            _ => {}
+        }
         self.ask(Verb::Open { owner: owner.clone(), path: path.into(), access }).await
     }
 

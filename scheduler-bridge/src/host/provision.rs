@@ -1,18 +1,18 @@
 //! Runs the site's own command to make a Unix account. Only root's policy says which command that is.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{MemfdFlags, Mode, memfd_create};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, umask};
+use rustix::fs::Mode;
+use rustix::process::umask;
 use serde::{Deserialize, Serialize};
 
 use super::identity::{refusal, uid_of};
+use crate::command::{last_words, run_within};
 
-const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Person {
@@ -35,34 +35,23 @@ pub(super) fn run(command: &[String], person: &Person) -> io::Result<()> {
     if uid_of(name).is_some() {
         return Err(refusal(format!("there is a Unix account “{name}” already; if it is theirs, link it as it is")));
     }
-    let mut output = File::from(memfd_create("provision", MemfdFlags::CLOEXEC)?);
     let mut command = Command::new(program);
-    command.args(arguments).arg(name).current_dir("/").process_group(0).env_clear().envs([
+    command.args(arguments).arg(name).current_dir("/").env_clear().envs([
         ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
         ("GPUPORT_USER", &person.username),
         ("GPUPORT_NAME", &person.name),
         ("GPUPORT_EMAIL", &person.email),
     ]);
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
     let usual_umask = || {
         umask(Mode::from_raw_mode(0o022));
         Ok(())
     };
     // SAFETY: the closure makes one plain system call.
-    let child = unsafe { command.pre_exec(usual_umask) }.spawn();
-    let mut child = child.map_err(|cause| refusal(format!("{program} cannot be started: {cause}")))?;
-    let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
-    let late = poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&PATIENCE))? == 0;
-    if late {
-        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-    }
-    let status = child.wait()?;
-    if status.success() {
+    let ran = run_within(unsafe { command.pre_exec(usual_umask) }, "", PATIENCE);
+    let ran = ran.map_err(|cause| refusal(format!("{program} cannot be started: {cause}")))?;
+    if ran.succeeded() {
         return Ok(());
     }
-    let mut said = Vec::new();
-    output.seek(io::SeekFrom::Start(output.metadata()?.len().saturating_sub(500)))?;
-    output.take(500).read_to_end(&mut said)?;
-    let how = if late { format!("took over {} s", PATIENCE.tv_sec) } else { format!("failed ({status})") };
-    Err(refusal(format!("{program} {how}, and said “{}”", String::from_utf8_lossy(&said).trim())))
+    let how = ran.status.map_or(format!("took over {} s", PATIENCE.as_secs()), |status| format!("failed ({status})"));
+    Err(refusal(format!("{program} {how}, and said “{}”", last_words(&(ran.output + &ran.errors)))))
 }

@@ -16,13 +16,18 @@ use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit, umask};
 use super::identity::{Policy, provide};
 use super::{Channel, Host, Shelf, mounts};
 use crate::embedded::{Cgroups, Spool};
+use crate::site::Engine;
+use crate::slurm;
 
 /// What jobs find beside the program.
 const JOB_TOOLS: [(&str, &str); 3] = [
-    ("bashrc", include_str!("../../job-tools/bashrc")),
+    ("bashrc", concat!(include_str!("../../job-tools/bashrc"), include_str!("../../job-tools/modules"))),
     ("contain", include_str!("../../job-tools/contain")),
     ("pull", include_str!("../../job-tools/pull")),
 ];
+
+/// An empty folder, since making one follows no link that the server may have put there.
+const SLURM_MARK: &str = "slurm";
 
 /// A data folder, locked against a second gpuport for as long as this value lives.
 pub struct DataDir {
@@ -46,6 +51,10 @@ impl DataDir {
     /// Where the database and the admin socket are: the one folder, besides the spool, that the server can write.
     pub fn state_in(data_dir: &Path) -> PathBuf {
         data_dir.join("state")
+    }
+
+    pub fn is_for_slurm(data_dir: &Path) -> bool {
+        Self::state_in(data_dir).join(SLURM_MARK).exists()
     }
 
     /// Locks a folder that exists.
@@ -93,41 +102,65 @@ impl DataDir {
     }
 
     /// Lays the folder out and starts the helper. As root, it then gives up root for good.
-    pub fn start(&self) -> Result<Host, StartError> {
-        self.try_start().map_err(|cause| StartError::Io { path: self.path.clone(), cause })
+    pub fn start(&self, engine: Engine) -> Result<Host, StartError> {
+        self.try_start(engine).map_err(|cause| StartError::Io { path: self.path.clone(), cause })
     }
 
-    fn try_start(&self) -> io::Result<Host> {
+    /// Makes the folders, and settles for good which scheduler they are for.
+    pub fn lay_out(&self, engine: Engine) -> io::Result<()> {
         umask(Mode::from_raw_mode(0o077));
+        let state = Self::state_in(&self.path);
+        // The two number their jobs differently, and run the server as different users.
+        match (state.join("gpuport.db").exists(), Self::is_for_slurm(&self.path), engine) {
+            (true, true, Engine::Embedded) => Err("it is for Slurm. Give its site file with --site"),
+            (true, false, Engine::Slurm) => Err("it is for the embedded executor. For Slurm, choose a new --data-dir"),
+            _ => Ok(()),
+        }
+        .map_err(io::Error::other)?;
+        let (uid, gid) = self.policy()?.map(|policy| policy.server_ids(engine)).transpose()?.unzip();
+        provide(&self.path, uid.map(|_| 0), gid, if uid.is_some() { 0o750 } else { 0o700 })?;
+        provide(&state, uid, gid, 0o700)?;
+        provide(&self.path.join("spool"), uid, gid, 0o700)?;
+        if engine == Engine::Slurm {
+            fs::create_dir_all(state.join(SLURM_MARK))?;
+        }
+        Shelf::lay_out(&self.path)
+    }
+
+    /// Nothing unless this is root.
+    fn policy(&self) -> io::Result<Option<Policy>> {
+        geteuid().is_root().then(|| Policy::load(&self.path)).transpose()
+    }
+
+    fn try_start(&self, engine: Engine) -> io::Result<Host> {
         // Each viewer and each running job takes a descriptor.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 16)), ..files })?;
-        let policy = geteuid().is_root().then(|| Policy::load(&self.path)).transpose()?;
-        let server = policy.as_ref().map(Policy::server_id).transpose()?;
-        provide(&self.path, server.map(|_| 0), server, if server.is_some() { 0o750 } else { 0o700 })?;
-        provide(&Self::state_in(&self.path), server, server, 0o700)?;
-        provide(&self.path.join("spool"), server, server, 0o700)?;
-        Shelf::lay_out(&self.path)?;
-        self.copy_program()?;
-        self.write_job_tools()?;
-        if let Err(cause) = Cgroups::set_up() {
-            tracing::warn!("the delegated cgroup cannot be used, so supervisors limit memory themselves: {cause}");
+        self.lay_out(engine)?;
+        let policy = self.policy()?;
+        if engine == Engine::Embedded {
+            self.copy_program()?;
+            self.write_job_tools()?;
+            if let Err(cause) = Cgroups::set_up() {
+                tracing::warn!("the delegated cgroup cannot be used, so supervisors limit memory themselves: {cause}");
+            }
         }
         let spool_lock = Spool::open(&self.path)?.lock()?;
         let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        // This very program, even if its file has been replaced, with none of our environment.
+        // This very program, even if its file has been replaced, with no more of our environment than finds Slurm.
         // In a process group of its own, it is not ended by Ctrl-C in the server's terminal.
         let mut helper = Command::new("/proc/self/exe")
             .arg0("gpuport")
             .arg("helper")
             .env_clear()
             .envs(std::env::var_os("HOME").map(|home| ("HOME", home)))
+            .envs(slurm::environment())
             .process_group(0)
             .current_dir(&self.path)
             .stdin(theirs)
             .stdout(Stdio::null())
             .spawn()?;
-        server.map_or(Ok(()), |server| self.give_up_root(server))?;
+        self.act_as_server()?;
         std::thread::spawn(move || match helper.wait() {
             // We closed its socket, on our own way out.
             Ok(status) if status.success() => {}
@@ -140,21 +173,20 @@ impl DataDir {
         Ok(Host(Arc::new(Channel {
             socket: ours,
             spool_lock,
-            as_root: server.is_some(),
+            as_root: policy.is_some(),
+            engine,
             provisions: policy.is_some_and(|policy| !policy.provision.is_empty()),
         })))
     }
 
-    /// For commands that open the database while the server is down: no file may come to belong to root.
+    /// Also for commands that open the database while the server is down: no file may come to belong to root.
     pub fn act_as_server(&self) -> io::Result<()> {
         umask(Mode::from_raw_mode(0o077));
-        match Self::state_in(&self.path).metadata()?.uid() {
-            server if geteuid().is_root() => self.give_up_root(server),
-            _ => Ok(()),
-        }
+        let state = Self::state_in(&self.path).metadata()?;
+        if geteuid().is_root() { self.give_up_root(state.uid(), state.gid()) } else { Ok(()) }
     }
 
-    fn give_up_root(&self, server: u32) -> io::Result<()> {
+    fn give_up_root(&self, server: u32, group: u32) -> io::Result<()> {
         std::env::set_current_dir("/")?;
         mounts::keep_reachable(&self.path).map_err(|cause| {
             io::Error::other(format!(
@@ -162,7 +194,7 @@ impl DataDir {
             ))
         })?;
         setgroups(&[])?;
-        setgid(server.into()).and_then(|()| setuid(server.into())).map_err(|cause| {
+        setgid(group.into()).and_then(|()| setuid(server.into())).map_err(|cause| {
             io::Error::other(format!("cannot switch to the id {server} ({cause}). Set reserved_ids in helper.toml"))
         })
     }

@@ -14,6 +14,7 @@ use super::identity::{Identity, Owner, Policy};
 use super::provision::{self, Person};
 use super::{Shelf, files, storage};
 use crate::embedded::{Cgroups, Launch, Spool, Supervisor, clear};
+use crate::slurm::Batch;
 use crate::units::JobId;
 
 #[derive(Serialize, Deserialize)]
@@ -25,12 +26,15 @@ pub(super) enum Verb {
     Room { owner: Owner, quota: u64, wanted: u64 },
     DeleteImage(Owner, String),
     Provision(Person),
+    Submit(Box<Batch>),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Access {
     Home,
     Read,
+    /// By a full path, for a linked account.
+    ReadAnywhere,
     Create,
     Remove,
     List,
@@ -103,9 +107,14 @@ impl Verbs {
                 rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(mounts), None)?;
                 Answer::of(provision::run(&policy.provision, &person)?)
             }
+            Verb::Submit(batch) => Answer::of(batch.submit(&self.identify(&batch.owner)?.only_linked()?)?),
+            Verb::Open { owner, path, access: Access::ReadAnywhere } => {
+                let identity = self.identify(&owner)?.only_linked()?;
+                identity.as_owner(|| files::read_anywhere(&path)).map(|file| Answer::with(Some(file)))
+            }
             Verb::Open { owner, path, access } => self.identify(&owner)?.in_home(|home| match access {
                 Access::Home => Ok(Answer::default()),
-                Access::Read => {
+                Access::Read | Access::ReadAnywhere => {
                     Ok(Answer::with(Some(files::open_regular(&home, &path, OpenOptions::new().read(true))?)))
                 }
                 Access::Create => Ok(Answer::with(Some(files::create(&home, &path)?))),

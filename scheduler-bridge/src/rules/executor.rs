@@ -74,8 +74,7 @@ pub fn check(court: &Court, request: &JobRequest, exam: &mut Examination) {
         if is_among(ESSENTIAL, option) {
             exam.findings.push(cannot(option, &format!("--{option}")).or_remove());
         } else if option == "mail-user" {
-            let cause = "Job mail goes to your account's confirmed address, whatever --mail-user says.";
-            exam.warnings.push(Finding::new(option, option, cause).or_remove());
+            exam.warnings.push(super::slurm::mail_user());
         } else if option != "kill-on-invalid-dep"
             || request.text(option).is_none_or(|value| !value.eq_ignore_ascii_case("yes"))
         {

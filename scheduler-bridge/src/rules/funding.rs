@@ -35,13 +35,15 @@ fn other_projects(court: &Court) -> Vec<Fix> {
 /// Keeps a job of any type to those that the allocation is for. Returns whether any is left.
 fn gpu_types(court: &Court, request: &JobRequest, funds: &Funds, exam: &mut Examination) -> bool {
     let (types, named) = (&mut exam.needs.gpu_types, request.gpus.iter().filter_map(|gpus| gpus.gpu_type.as_deref()));
-    let usable = types.is_empty() || types.keys().any(|name| funds.allows(name));
+    // Slurm cannot be told to choose among some types only.
+    let allowed = types.keys().filter(|name| funds.allows(name)).count();
+    let usable = allowed == types.len() || (allowed > 0 && !court.site.is_slurm());
     if usable && named.clone().all(|name| funds.allows(name) || !types.contains_key(name)) {
         types.retain(|name, _| funds.allows(name));
         return true;
     }
     let cause = format!(
-        "The allocation of {} is for {} cards only, and this job would get {}.",
+        "The allocation of {} is for {} cards only, and this job could get {}.",
         exam.needs.account,
         listed(&funds.gpu_types, "and"),
         listed(types.keys().filter(|name| !funds.allows(name)), "or")

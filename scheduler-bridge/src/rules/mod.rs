@@ -11,6 +11,7 @@ mod limits;
 mod needs;
 mod packing;
 mod reach;
+mod slurm;
 mod standing;
 #[cfg(test)]
 mod tests;
@@ -114,7 +115,12 @@ struct Examination {
     warnings: Vec<Finding>,
 }
 
-impl Court<'_> {
+impl<'a> Court<'a> {
+    /// For the site's own scheduler.
+    pub fn of(site: &'a Site, standing: &'a Standing, now: i64) -> Self {
+        Self { site, standing, embedded: !site.is_slurm(), now }
+    }
+
     fn examine(&self, request: &JobRequest) -> Examination {
         let mut exam = Examination::default();
         let funds = funding::account(self, request, &mut exam);
@@ -127,6 +133,8 @@ impl Court<'_> {
         funds.filter(|_| known).into_iter().for_each(|funds| funding::check(self, request, funds, &mut exam));
         if self.embedded {
             executor::check(self, request, &mut exam);
+        } else if self.site.is_slurm() {
+            slurm::check(request, &mut exam);
         }
         exam
     }

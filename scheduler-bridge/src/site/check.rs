@@ -24,7 +24,7 @@ pub(super) fn require(holds: bool, at: impl ToString, what: impl ToString) -> Ch
 }
 
 /// Safe in a directive, in a folder's name and in a spreadsheet.
-pub(super) fn is_plain(name: &str) -> bool {
+pub fn is_plain(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
@@ -122,6 +122,8 @@ impl Site {
     }
 
     fn check_nodes(&self) -> Checked {
+        let rule = "with Slurm, the site file must list the nodes. `gpuport admin adopt-slurm` drafts one that does";
+        require(!self.is_slurm() || !self.nodes.is_empty(), "scheduler", rule)?;
         let mut seen = BTreeSet::new();
         for (index, group) in self.nodes.iter().enumerate() {
             let at = |key: &str| format!("nodes/{index}/{key}");

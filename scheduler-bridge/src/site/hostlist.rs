@@ -33,9 +33,47 @@ fn expand_one(pattern: &str, most: usize) -> Option<Vec<String>> {
     (!rest.contains(']')).then(|| names.into_iter().map(|name| name + rest).collect())
 }
 
+/// A short list that expands to these names.
+pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut families = std::collections::BTreeMap::<_, Vec<u32>>::new();
+    for name in names {
+        let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        match name[prefix.len()..].parse() {
+            Ok(number) => families.entry((prefix, name.len() - prefix.len())).or_default().push(number),
+            Err(_) => drop(families.entry((name, 0)).or_default()),
+        }
+    }
+    let family = |((prefix, width), mut numbers): ((&str, usize), Vec<u32>)| {
+        numbers.sort_unstable();
+        let range = |run: &[u32]| match run {
+            [first, .., last] => format!("{first:0width$}-{last:0width$}"),
+            _ => format!("{:0width$}", run[0]),
+        };
+        let ranges = numbers.chunk_by(|one, next| next - one == 1).map(range).collect::<Vec<_>>().join(",");
+        if numbers.len() > 1 { format!("{prefix}[{ranges}]") } else { format!("{prefix}{ranges}") }
+    };
+    families.into_iter().map(family).collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
-    use super::expand;
+    use std::collections::BTreeSet;
+
+    use super::{compress, expand};
+
+    #[test]
+    fn a_compressed_list_expands_to_the_same_names() {
+        assert_eq!(compress(["n09", "login", "n10", "n12", "r1n1"]), "login,n[09-10,12],r1n1");
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let mut name = || {
+                let (prefix, width) = (random.choice(["a", "r1n", "b-"]).unwrap(), random.usize(1..4));
+                format!("{prefix}{:0width$}{}", random.u32(0..15), random.choice(["", "", "x"]).unwrap())
+            };
+            let names: BTreeSet<_> = (0..30).map(|_| name()).collect();
+            assert_eq!(BTreeSet::from_iter(expand(&compress(names.iter().map(String::as_str)), 30).unwrap()), names);
+        }
+    }
 
     #[test]
     fn lists_expand_as_slurms_do_and_a_huge_one_is_refused_unexpanded() {

@@ -7,10 +7,11 @@ mod preset;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub use check::SiteError;
+pub use check::{SiteError, is_plain};
 use chrono_tz::Tz;
 pub(crate) use executor::Bounds;
 pub use executor::Executor;
@@ -45,6 +46,8 @@ fn memory<'de, D: Deserializer<'de>, Field: From<MebiBytes>>(from: D) -> Result<
 #[serde(default, deny_unknown_fields)]
 pub struct Site {
     pub name: Option<String>,
+    pub scheduler: Engine,
+    pub slurm: SlurmSettings,
     /// Where days and months begin. The machine's own zone, if not given.
     pub timezone: Option<Tz>,
     /// What a request that names no type gets. Any type, if not given.
@@ -63,6 +66,30 @@ pub struct Site {
     pub partitions: BTreeMap<String, Partition>,
     pub qos: BTreeMap<String, Qos>,
     presets: Vec<Preset>,
+}
+
+/// What runs the jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    #[default]
+    Embedded,
+    Slurm,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlurmSettings {
+    pub poll_seconds: NonZeroU8,
+    /// For each of Slurm's commands.
+    pub timeout_seconds: NonZeroU8,
+}
+
+impl Default for SlurmSettings {
+    fn default() -> Self {
+        let seconds = |count: u8| NonZeroU8::MIN.saturating_add(count - 1);
+        Self { poll_seconds: seconds(5), timeout_seconds: seconds(60) }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -224,14 +251,22 @@ impl Qos {
 }
 
 impl Site {
-    /// Reads a built-in example by its name, or else a file.
-    pub fn load(name_or_path: &str) -> Result<Self, SiteError> {
+    /// That of a built-in example by its name, or else of a file.
+    pub fn text(name_or_path: &str) -> Result<String, SiteError> {
         let known = EXAMPLES.map(|(name, _)| name).join(", ");
-        let text = match EXAMPLES.iter().find(|(name, _)| *name == name_or_path) {
-            Some((_, text)) => (*text).into(),
-            None => std::fs::read_to_string(name_or_path).map_err(|cause| SiteError::Unreadable { cause, known })?,
-        };
-        Self::parse(&text)
+        match EXAMPLES.iter().find(|(name, _)| *name == name_or_path) {
+            Some((_, text)) => Ok((*text).into()),
+            None => std::fs::read_to_string(name_or_path).map_err(|cause| SiteError::Unreadable { cause, known }),
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn load(name_or_path: &str) -> Result<Self, SiteError> {
+        Self::parse(&Self::text(name_or_path)?)
+    }
+
+    pub fn is_slurm(&self) -> bool {
+        self.scheduler == Engine::Slurm
     }
 
     pub fn zone(&self) -> Tz {

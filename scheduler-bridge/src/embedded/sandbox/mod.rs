@@ -5,16 +5,15 @@ mod environment;
 mod filter;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub(super) use container::Runtime;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::spool::Launch;
+use crate::command::memory_file;
 use crate::host::{Identity, Shelf};
 
 pub(crate) const SYSTEM: [&str; 10] =
@@ -58,10 +57,7 @@ impl Plan {
     }
 
     fn pass_bytes(&mut self, bytes: &[u8]) -> io::Result<String> {
-        let mut file = File::from(memfd_create("gpuport", MemfdFlags::CLOEXEC)?);
-        file.write_all(bytes)?;
-        file.rewind()?;
-        Ok(self.pass(file))
+        Ok(self.pass(memory_file(bytes)?))
     }
 
     /// A file in `/etc` is mounted over the machine's. Elsewhere it is written into the sandbox's own root.

@@ -1,0 +1,55 @@
+//! A cluster's nodes with the running jobs laid over them. sinfo says how many cards of a type are in use, and not which
+//! job has which, so a card's place in the list means nothing.
+
+use std::collections::HashMap;
+
+use frontend::data::{CardUse, Job, NodeUse};
+use scheduler_bridge::embedded::Machine;
+use scheduler_bridge::site::{Names, hostlist};
+use scheduler_bridge::slurm::Node;
+
+/// `here` has each job on the node, and whether all of its cards are there.
+fn holders<'a>(here: &[(&'a Job, bool)], gpu_type: &str) -> impl Iterator<Item = &'a Job> + use<'a> {
+    let has = |job: &Job| job.gpu_type.as_ref().is_some_and(|types| types.split('+').any(|name| name == gpu_type));
+    let (whole, spread) = here
+        .iter()
+        .filter(|(job, _)| has(job))
+        .partition::<Vec<_>, _>(|(job, all)| *all && job.gpu_type.as_deref() == Some(gpu_type));
+    let whole = Vec::from_iter(whole.into_iter().flat_map(|&(job, _)| std::iter::repeat_n(job, job.gpus as usize)));
+    whole.into_iter().chain(Vec::from_iter(spread.into_iter().map(|&(job, _)| job)).into_iter().cycle())
+}
+
+pub fn laid_over(machine: &Machine, live: &HashMap<String, Node>, running: &[Job]) -> Vec<NodeUse> {
+    let mut placed = HashMap::<String, Vec<_>>::new();
+    for job in running.iter().filter(|job| job.gpus > 0) {
+        let names = hostlist::expand(job.node.as_deref().unwrap_or_default(), Names::MOST).unwrap_or_default();
+        let alone = names.len() == 1;
+        names.into_iter().for_each(|name| placed.entry(name).or_default().push((job, alone)));
+    }
+    let unlisted = Node { out_of_service: Some("Slurm has not reported on it".into()), ..Node::default() };
+    let nodes = machine.nodes().map(|(name, group)| {
+        let (node, here) = (live.get(name).unwrap_or(&unlisted), placed.get(name).map_or(&[][..], Vec::as_slice));
+        let cards = group.gpus.iter().flat_map(|(gpu_type, count)| {
+            let (used, mut holders) = (node.cards_used.get(gpu_type).copied().unwrap_or(0), holders(here, gpu_type));
+            (0..*count)
+                .map(move |index| (gpu_type, index < used, (index < used).then(|| holders.next().cloned()).flatten()))
+        });
+        let card = |(index, (gpu_type, busy, job)): (u32, (&String, bool, Option<Job>))| CardUse {
+            index,
+            gpu_type: gpu_type.clone(),
+            busy,
+            job,
+            reading: None,
+            out_of_service: node.out_of_service.clone(),
+        };
+        NodeUse {
+            name: name.clone(),
+            cpus: group.cpus,
+            cpus_used: node.cpus_used,
+            memory_mb: group.memory,
+            memory_used_mb: node.memory_used,
+            cards: (0..).zip(cards).map(card).collect(),
+        }
+    });
+    nodes.collect()
+}

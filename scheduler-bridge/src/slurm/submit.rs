@@ -1,0 +1,155 @@
+//! Hands a script to sbatch, as its owner. The script lies in the job's folder, and Slurm shows its path, which not even
+//! the owner can change. By that a job is known again when sbatch's answer was lost.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use cap_std::fs::{OpenOptions, OpenOptionsExt};
+use rustix::fs::Mode;
+use rustix::process::{chdir, umask};
+use serde::{Deserialize, Serialize};
+
+use super::call::{Commands, Failure, environment};
+use super::tres::UNTYPED;
+use crate::command::{Ran, last_words, run_within};
+use crate::host::{Identity, Owner, make_folder, open_regular};
+use crate::output::absolute;
+use crate::problem::Edit;
+use crate::request::GPU_OPTIONS;
+use crate::rules::Needs;
+use crate::script::Script;
+
+/// A job inherits `module`, as it would from a login shell.
+const WITH_MODULES: &str = concat!(include_str!("../../job-tools/modules"), "export -f module ml\nexec \"$@\"");
+
+/// `folder` is the job's own.
+pub fn script_path(folder: &str) -> String {
+    format!("{folder}/job.sh")
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub owner: Owner,
+    /// Relative to the home.
+    folder: String,
+    script: String,
+    /// These override the script's.
+    pub options: Vec<String>,
+    arguments: Vec<String>,
+    patience: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Receipt {
+    /// With its id, and whatever else sbatch said.
+    Taken(i64, String),
+    /// With a sentence that says why.
+    Refused(String),
+    /// Slurm may or may not have the job.
+    Unknown(String),
+}
+
+impl Receipt {
+    pub(super) fn of(ran: &Ran) -> Self {
+        let id = ran.output.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
+        match (id, Failure::of("sbatch", ran)) {
+            (Some(id), _) => Self::Taken(id, last_words(&ran.errors)),
+            (None, failure) if failure.unheard || ran.succeeded() => Self::Unknown(failure.cause),
+            (None, failure) => {
+                let cause = failure.cause.replace("sbatch: error: ", "").replace("Batch job submission failed: ", "");
+                Self::Refused(format!("Slurm refused it: {}.", cause.trim_end_matches('.')))
+            }
+        }
+    }
+}
+
+impl Commands {
+    /// Slurm gets what the job was admitted and held for, wherever the script leaves that to a default.
+    pub fn batch(self, owner: Owner, folder: String, script: &Script, needs: &Needs, arguments: Vec<String>) -> Batch {
+        let (request, home, untyped) = (&script.request, owner.home(), format!("{UNTYPED}:"));
+        // The portal sends job mail, and needs the id that --quiet would withhold.
+        let mut edits = ["mail-type", "mail-user", "quiet"].map(Edit::remove).to_vec();
+        for (option, value) in GPU_OPTIONS.into_iter().filter_map(|option| Some((option, request.text(option)?))) {
+            let kept = if option == "gres" { untyped.as_str() } else { "" };
+            let bare = |entry: &str| {
+                entry.strip_prefix(&format!("{kept}{untyped}")).map_or(entry.into(), |count| format!("{kept}{count}"))
+            };
+            let without = value.split(',').map(bare).collect::<Vec<_>>().join(",");
+            edits.extend((without != value).then(|| Edit::set(option, without)));
+        }
+        let unless_given =
+            |option, value: String| (request.text(option).is_none() && !value.is_empty()).then_some((option, value));
+        // Slurm would take a tilde for the name of a folder.
+        let logs = ["output", "error"]
+            .map(|option| Some((option, format!("{home}/{}", request.text(option)?.strip_prefix("~/")?))));
+        let options = [
+            Some(("account", needs.account.clone())),
+            Some(("chdir", absolute(&home, &home, request.text("chdir").unwrap_or(&folder)))),
+            unless_given("time", needs.time_limit.slurm()),
+            unless_given("partition", needs.partitions.join(",")),
+            unless_given("kill-on-invalid-dep", "yes".into()),
+        ];
+        Batch {
+            options: options
+                .into_iter()
+                .chain(logs)
+                .flatten()
+                .map(|(option, value)| format!("--{option}={value}"))
+                .collect(),
+            script: script.edited(&edits).text().into(),
+            patience: self.patience,
+            owner,
+            folder,
+            arguments,
+        }
+    }
+}
+
+impl Batch {
+    /// In the helper. An error means that sbatch was not started.
+    #[expect(unsafe_code)]
+    pub(crate) fn submit(&self, identity: &Identity) -> io::Result<Receipt> {
+        let (home, path) = (identity.home(), script_path(&self.folder));
+        umask(Mode::from_raw_mode(if identity.gid == identity.uid { 0o007 } else { 0o027 }));
+        let written = identity.in_home(|home| {
+            make_folder(&home, Path::new(&self.folder))?;
+            let file =
+                open_regular(&home, &path, OpenOptions::new().write(true).create(true).truncate(true).mode(0o600))?;
+            File::from(file).write_all(self.script.as_bytes())
+        });
+        written.map_err(|cause| io::Error::other(format!("~/{path} cannot be written ({cause})")))?;
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let sbatch = std::env::split_paths(&folders)
+            .filter(|folder| folder.is_absolute())
+            .find(|folder| folder.join("sbatch").is_file());
+        let tools = sbatch.ok_or_else(|| io::Error::other("sbatch is not on the portal's PATH"))?;
+        let usual = "/usr/local/bin:/usr/bin:/bin";
+        let own = if usual.split(':').any(|folder| tools == Path::new(folder)) {
+            String::new()
+        } else {
+            format!("{}:", tools.display())
+        };
+
+        let mut command = Command::new("/bin/bash");
+        command.args(["--norc", "-c", WITH_MODULES, "sbatch"]).arg(tools.join("sbatch")).arg("--parsable");
+        command.args(&self.options).arg(home.join(&path)).args(&self.arguments).env_clear().envs(environment()).envs([
+            ("PATH", format!("{own}{usual}:/usr/local/cuda/bin:{}/.local/bin", home.display())),
+            ("HOME", home.display().to_string()),
+            ("USER", identity.name.clone()),
+            ("LOGNAME", identity.name.clone()),
+            ("SHELL", "/bin/bash".into()),
+            ("LANG", "C.UTF-8".into()),
+            ("PYTHONUNBUFFERED", "1".into()),
+        ]);
+        // $SLURM_SUBMIT_DIR is where sbatch is called. The helper itself may have no right to enter it.
+        let directory = self.options.iter().find_map(|option| option.strip_prefix("--chdir=")).unwrap_or("/");
+        let (switch, directory) = (identity.switch(), std::ffi::CString::new(directory)?);
+        // SAFETY: the closure makes plain system calls.
+        unsafe { command.pre_exec(move || switch().and_then(|()| Ok(chdir(&directory).or_else(|_| chdir(c"/"))?))) };
+        Ok(Receipt::of(&run_within(&mut command, "", self.patience)?))
+    }
+}
