@@ -183,17 +183,14 @@ pub async fn members_suspensions_and_exceptions_bind_over_ssh() {
     cluster.fault("sacctmgr", "[[ $1 != --immediate ]] || exit 0");
     let running = cluster.sbatch("unix3", "-G a2:1 -t 9 --wrap 'sleep 600'");
     seen(&api, running, "RUNNING").await;
-    let set_status = async |status| {
-        admin.submit("/admin/users/member", "/status", &[("status", status), ("reason", "A test")]).await.ok()
-    };
-    set_status("suspended").await;
+    admin.submit("/admin/users/member", "/status", &[("reason", "A test")]).await.ok();
     seen(&api, running, "CANCELLED").await;
     assert_eq!(plans(&api, "Block unix3 in starter").await["failed"], true);
     assert_has(&admin.get("/admin/users/member").await.text(), "failed to reach Slurm");
     cluster.fault("sacctmgr", "");
     cluster.shows(&limit("starter", "unix3", "GrpSubmit"), "0").await;
     assert_has(&verdict("-A second"), "AssocGrpSubmitJobsLimit");
-    set_status("active").await;
+    admin.submit("/admin/users/member", "/status", &[]).await.ok();
     cluster.shows(&limit("starter", "unix3", "GrpSubmit"), "").await;
     assert_has(&verdict("-A second"), "Submitted");
 

@@ -68,7 +68,8 @@ pub async fn import(db: &Db, actor: &Actor, site: &Site, since: Option<NaiveDate
     tx.commit().await?;
     for day in (from..=now).step_by(DAY as usize) {
         let rows = Commands::new(site.slurm).ended_between(day, now.min(day + DAY)).await.map_err(unanswered)?;
-        poll::record_ended(db, site, &Vec::from_iter(&rows), &HashMap::new(), now).await?;
+        let rows = Vec::from_iter(rows.iter().filter(|row| !row.is_stub() || row.ended_at + poll::STUB_SECONDS < now));
+        poll::record_ended(db, site, &rows, &HashMap::new(), now).await?;
     }
     let mut tx = db.write().await?;
     let after = counts(&mut tx).await?;

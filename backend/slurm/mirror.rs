@@ -136,7 +136,10 @@ impl Mirror<'_> {
         let found =
             identify::find(self.db, seen, Kinship { follows: Some(queued.restarts > 0), precedes: false }).await?;
         let phase = seen.phase();
-        if phase == Phase::Leaving || (matches!(phase, Phase::Over(_)) && seen.started_at.is_some()) {
+        // Runs that are over are left to sacct. So are unknown jobs: a cancelled array shows as one plain job.
+        if phase == Phase::Leaving
+            || (matches!(phase, Phase::Over(_)) && (seen.started_at.is_some() || found.is_none()))
+        {
             return Ok(found.map(|job| job.job()));
         }
         let mut job = match found {

@@ -26,6 +26,8 @@ const BATCH: usize = 256;
 /// Records reach accounting late. Each round looks this far back, and now and then one looks at all since the last but one such.
 const OVERLAP: i64 = 2 * MINUTE;
 const SECOND_READING: i64 = 15 * MINUTE;
+/// A stub of a record is filled in within seconds. If not, it is taken as it is after this long, which is within the overlap.
+pub const STUB_SECONDS: i64 = MINUTE;
 const MOST_LOOKED_UP: usize = 100;
 /// A job is given up once Slurm has answered for this long without a trace of it: one that was seen waiting, and any other.
 const GIVE_UP: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(600)];
@@ -114,8 +116,15 @@ impl Poller {
         let ids = BTreeSet::from_iter(ids.into_iter().take(MOST_LOOKED_UP).map(|(_, id)| id));
         // Accounting is read first, so that squeue is the newer of the two.
         let accounts = async {
-            let ended = commands.ended_between(self.cursor.min(now) - OVERLAP, until).await?;
-            Ok::<_, Failure>((ended, commands.look_up(&ids).await?))
+            let mut ended = commands.ended_between(self.cursor.min(now) - OVERLAP, until).await?;
+            let mut found = commands.look_up(&ids).await?;
+            // After an outage, the stubs of old jobs are new too.
+            let calm =
+                self.link.pulse().healthy.is_some_and(|(since, _)| since.elapsed().as_secs() as i64 > STUB_SECONDS);
+            for rows in [&mut ended, &mut found.0] {
+                rows.retain(|row| !row.is_stub() || (calm && row.ended_at + STUB_SECONDS < now));
+            }
+            Ok::<_, Failure>((ended, found))
         };
         let (accounts, asked) = (accounts.await, Instant::now());
         let (queue, took) = (commands.queue().await, asked.elapsed());

@@ -214,7 +214,7 @@ pub async fn state(app: &App, actor: &Actor) -> Result<SlurmState> {
         silence: app.scheduler.silence(),
         checked_at: report.checked_at.map(clock::time),
         findings: report.findings.clone(),
-        failed: managing && report.managing,
+        failed: managing && report.managing && !report.steps.is_empty(),
         plan: report.steps.iter().map(Step::in_words).collect(),
         plan_version: report.version(),
         failure: report.failure.clone(),

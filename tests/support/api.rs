@@ -95,7 +95,8 @@ impl Api {
     }
 
     pub async fn ended(&self, job: i64) -> Value {
-        until(&format!("job {job} ends"), async || Some(self.job(job).await).filter(|job| !job["ended_at"].is_null())).await
+        until(&format!("job {job} ends"), async || Some(self.job(job).await).filter(|job| !job["ended_at"].is_null()))
+            .await
     }
 
     pub async fn log(&self, job: i64) -> String {

@@ -31,7 +31,7 @@ fn health(state: &SlurmState) -> AnyView {
 }
 
 fn plan(state: &SlurmState, form: &Form) -> AnyView {
-    let (tone, word, about) = match (state.managing, state.failed && !state.plan.is_empty()) {
+    let (tone, word, about) = match (state.managing, state.failed) {
         (true, true) => (Tone::Bad, "Failed", "These changes have not taken effect in Slurm. The portal keeps trying."),
         (true, false) => (Tone::Good, "On", "Members, budgets, suspensions and exceptions bind over SSH too."),
         (false, _) if state.plan.is_empty() => (

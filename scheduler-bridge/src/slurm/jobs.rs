@@ -128,6 +128,11 @@ impl Ended {
         Some(format!("{} {raw_id} {submitted_at} {}", self.cluster, started_at?))
     }
 
+    /// If a job's end reaches slurmdbd before its start, it first has a record with no array, name or folder.
+    pub fn is_stub(&self) -> bool {
+        self.job.directory.is_empty()
+    }
+
     pub fn state(&self) -> JobState {
         match self.job.phase() {
             _ if ["REQUEUED", "RESIZING"].contains(&self.job.state.as_str()) => JobState::Requeued,
