@@ -69,12 +69,13 @@ bubblewrap_alone() {
     rate "$1" "$began"
 }
 
+# start_slurm USER [MORE LINES FOR slurm.conf]
 start_slurm() {
     ((EUID == 0)) || die "the Slurm to compare with needs root"
     need_slurm
     slurm=$work/slurm
     chmod 755 "$work"
-    eval "$(TC_USERS=root TC_CONF=SchedulerParameters=batch_sched_delay=0,sched_min_interval=0 "$root/tests/slurm/test-cluster" up "$slurm")"
+    eval "$(TC_USERS=$1 TC_CONF=$'SchedulerParameters=batch_sched_delay=0,sched_min_interval=0\n'${2:-} "$root/tests/slurm/test-cluster" up "$slurm")"
 }
 
 stop_slurm() {
@@ -97,7 +98,7 @@ executor() {
     start_portal "$dir" serve --site "$dir/site.toml"
     set_up_admin "$dir"
     export GPUPORT_URL=$url GPUPORT_TOKEN=$token
-    start_slurm
+    start_slurm root
     # Installed, as Slurm is. The file that the linker wrote lies in the page cache in smaller pieces, and starts slower.
     install "$gpuport" "$work/gpuport"
     local ours=("$work/gpuport" sbatch) theirs=(sbatch -A lab -D "$slurm/jobs")

@@ -12,8 +12,10 @@ use crate::site::SlurmSettings;
 const FIXED: [(&str, &str); 3] = [("TZ", "UTC"), ("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")];
 
 /// What a command says when it may not have reached its server, or heard back. From Slurm's `slurm_errno.c`.
-const UNHEARD: [&str; 14] = [
+const UNHEARD: [&str; 16] = [
     "unable to contact",
+    "unable to connect",
+    "rate limit",
     "timed out",
     "zero bytes",
     "communication",
