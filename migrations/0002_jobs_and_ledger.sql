@@ -129,6 +129,8 @@ CREATE TABLE jobs (
     relimited INTEGER NOT NULL DEFAULT 0,
     -- The events to mail, each between commas: those of --mail-type, and EXPIRY once that threatens it.
     mail TEXT NOT NULL,
+    -- It came to Slurm another way than through the portal.
+    direct INTEGER NOT NULL DEFAULT 0,
     -- The id that users know, which an array's tasks share, and the task's own.
     slurm_id INTEGER,
     slurm_raw_id INTEGER,

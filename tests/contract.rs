@@ -116,7 +116,7 @@ impl Contract<'_> {
             // Slurm would wait two minutes. The extension was for one attempt.
             api.says(id, "start time has not come").await;
             cluster.shows(&format!("squeue -h -o %l -j {number}"), "5:00").await;
-            cluster.root(&format!("sleep 1; scontrol update JobId={number} StartTime=now"));
+            cluster.hurry(&number).await;
         }
         let (log, job) = (api.ends_as(id, "COMPLETED").await, api.job(id).await);
         assert!(log.starts_with("run 0\n") && log.ends_with("run 1\n"), "{log}");

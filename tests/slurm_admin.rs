@@ -88,7 +88,7 @@ pub async fn a_cluster_is_adopted_with_its_history() {
         theirs.ends_as(mine, "COMPLETED").await,
         format!("unix2\n{}\nfunction\n", cluster.path("unix2").display())
     );
-    plans(&api, "Set GrpTRESMins for gres/gpu of vision from none to").await;
+    plans(&api, "Set the GPU-minutes (GrpTRESMins) of vision from none to").await;
     assert_has(&admin.get("/admin/slurm").await.all("#plan").concat(), "Add the account starter");
     assert_has(
         &api.refusal("/slurm/manage", json!({ "managing": true, "plan_version": "other" })).await,
@@ -117,6 +117,7 @@ pub async fn a_spent_allocation_stops_jobs_from_ssh_and_a_top_up_releases_them()
     cluster.shows(&limit("small", "", "GrpTRESMins"), "gres/gpu=12").await;
     cluster.shows(&limit("small", "unix1", "Account"), "small").await;
 
+    cluster.shows("sshare -aPn -A small -o User | tail -1", "unix1").await;
     let dear = cluster.sbatch("unix1", "-A small -G a100:4 -t 3 --wrap 'sleep 16'");
     let job = seen(&api, dear, "COMPLETED").await;
     let used = 100 * job["gpu_seconds"].as_i64().unwrap();
@@ -160,24 +161,50 @@ pub async fn members_suspensions_and_exceptions_bind_over_ssh() {
     link(&api, "unix3 member").await;
     plans(&api, "Add unix3 to starter").await;
     manage(&api).await;
-    let verdict =
-        |options: &str| cluster.ssh("unix3", &format!("sbatch -G a2:1 -t 1 --wrap true {options} 2>&1 || true"));
-    assert_has(&verdict("-A starter"), "Submitted");
+    // The controller hears of a change a moment after its database.
+    let verdict = async |options: &str, words: &str| {
+        let command = format!("sbatch -G a2:1 -t 1 --wrap true {options} 2>&1 || true");
+        until(&format!("sbatch {options} says “{words}”"), async || {
+            cluster.ssh("unix3", &command).contains(words).then_some(())
+        })
+        .await;
+    };
+    verdict("-A starter", "Submitted").await;
     admin.create_project("second", "5").await.ok();
     admin.set_role("second", "member", "member").await.ok();
     cluster.shows(&limit("second", "unix3", "Account"), "second").await;
 
     // An exception raises what is lower, and its end puts that back.
-    assert_has(&verdict("-q long"), "Invalid qos");
+    verdict("-q long", "Invalid qos").await;
     let raise =
         portal.api("member").ask(json!({ "kind": "limit", "time": "5h", "qos": "long", "until": day(9) })).await;
     api.decide(&raise, "approve", json!({})).await;
     cluster.shows(&limit("starter", "unix3", "MaxWall,QOS"), "05:00:00|long,normal").await;
+    verdict("-q long", "Submitted").await;
     seen(&api, cluster.sbatch("unix3", "-q long -t 200 --wrap true"), "COMPLETED").await;
     assert_has(&api.get("/slurm").await["findings"].to_string(), "the partition short, which still bind");
     api.decide(&raise, "end", json!({ "answer": "Over" })).await;
     cluster.shows(&limit("starter", "unix3", "MaxWall,QOS"), "01:00:00|normal").await;
-    assert_has(&verdict("-q long"), "Invalid qos");
+    verdict("-q long", "Invalid qos").await;
+
+    // An allocation's types, and its cap on each member.
+    let terms = [
+        ("name", "typed"),
+        ("title", "Typed"),
+        ("hours", "9"),
+        ("lead", "member"),
+        ("member_cap", "1"),
+        ("gpu_types", "a100"),
+    ];
+    admin.post("/admin/projects/new", &terms).await.ok();
+    cluster.shows(&limit("typed", "unix3", "GrpTRESMins"), "gres/gpu=30").await;
+    verdict("-A typed -G a100:1", "Submitted").await;
+    for (options, reason) in [("-G a2:1 -t 1", "AssocGrpGRES"), ("-G a100:1 -t 31", "AssocGrpGRESMinutes")] {
+        let job = cluster.sbatch("unix3", &format!("-A typed {options} --wrap true"));
+        cluster.shows(&format!("squeue -h -o %r -j {job}"), reason).await;
+    }
+    admin.post("/projects/typed/members/remove", &[("username", "member")]).await.ok();
+    cluster.shows(&limit("typed", "unix3", "Account"), "").await;
 
     // A block that Slurm does not apply is shown as failed.
     cluster.fault("sacctmgr", "[[ $1 != --immediate ]] || exit 0");
@@ -189,10 +216,10 @@ pub async fn members_suspensions_and_exceptions_bind_over_ssh() {
     assert_has(&admin.get("/admin/users/member").await.text(), "failed to reach Slurm");
     cluster.fault("sacctmgr", "");
     cluster.shows(&limit("starter", "unix3", "GrpSubmit"), "0").await;
-    assert_has(&verdict("-A second"), "AssocGrpSubmitJobsLimit");
+    verdict("-A second", "AssocGrpSubmitJobsLimit").await;
     admin.submit("/admin/users/member", "/status", &[]).await.ok();
     cluster.shows(&limit("starter", "unix3", "GrpSubmit"), "").await;
-    assert_has(&verdict("-A second"), "Submitted");
+    verdict("-A second", "Submitted").await;
 
     // Drift is mended, and what the portal does not manage is left alone.
     cluster.root("sacctmgr -i modify account second set GrpTRESMins=gres/gpu=99999 MaxJobs=7; sacctmgr -i add user unix1 account=second");
@@ -213,7 +240,7 @@ pub async fn members_suspensions_and_exceptions_bind_over_ssh() {
     seen(&api, cluster.sbatch("unix3", "-t 9 --wrap 'sleep 600'"), "RUNNING").await;
     admin.submit("/projects/starter/members", "/remove", &[("username", "member")]).await.ok();
     cluster.shows("sacctmgr -Pn show user unix3 withassoc format=DefaultAccount,Account", "second|second").await;
-    assert_has(&verdict("-A starter"), "Invalid account");
-    assert_has(&verdict(""), "Submitted");
+    verdict("-A starter", "Invalid account").await;
+    verdict("", "Submitted").await;
     assert_has(&api.get("/audit?search=slurm.changed").await.to_string(), "Block unix3 in starter");
 }

@@ -74,9 +74,21 @@ pub async fn a_mixed_workload_adds_up_to_sacct() {
     cluster.root(&format!("umask 077; echo secret > unix2/slurm-{private}.out"));
     assert_eq!(api.log(private).await, "", "a log is read as its owner");
 
+    // A job that gives up a node is charged for each size, and can still be cancelled.
+    let shrunk = cluster.sbatch("unix2", "-N 2 --gres=gpu:1 -t 9 --no-kill --wrap 'sleep 600'");
+    seen(&api, shrunk, "RUNNING").await;
+    cluster.root(&format!("sleep 6; scontrol update JobId={shrunk} NodeList=gpu1"));
+    until("it runs on one node", async || {
+        Some(seen(&api, shrunk, "RUNNING").await).filter(|job| job["restarts"] == 1 && job["gpus"] == 1)
+    })
+    .await;
+    api.cancel(shrunk).await;
+    api.ends_as(shrunk, "CANCELLED").await;
+
     // All of this happens while the portal is down.
     portal.stop(Signal::KILL);
-    cluster.root(&format!("scontrol requeue {named}; sleep 2; scontrol update JobId={named} StartTime=now"));
+    cluster.root(&format!("scontrol requeue {named}"));
+    cluster.hurry(named).await;
     let unseen = cluster.sbatch("unix2", "--wait -a 1-3 -G a800:1 -t 1 --wrap 'sleep 1'");
     cluster.shows(&format!("squeue -h -o %T -j {named}"), "RUNNING").await;
     cluster.root(&format!("sleep 1; scontrol suspend {named}; sleep 2; scontrol resume {named}"));
@@ -105,7 +117,7 @@ pub async fn a_mixed_workload_adds_up_to_sacct() {
     api.cancel(named).await;
 
     let jobs = all_have_ended(&api).await;
-    assert_eq!((jobs.len(), api.job(named).await["attempts"].as_array().unwrap().len()), (16, 2), "{jobs:?}");
+    assert_eq!((jobs.len(), api.job(named).await["attempts"].as_array().unwrap().len()), (17, 2), "{jobs:?}");
     assert_lacks(&cluster.root("sacct -aXn -S now-3600 -o JobName"), "withdrawn");
     let mut sums = BTreeMap::new();
     jobs.iter().for_each(|job| {

@@ -18,6 +18,7 @@ use crate::input::Check;
 use crate::machine::conditions;
 use crate::projects::{allocations, manage, members};
 
+const STARTER: &str = "starter";
 const STARTER_HOURS: GpuSeconds = GpuSeconds::from_hours(1000);
 
 pub async fn is_done(db: &mut Connection) -> Result<bool> {
@@ -57,14 +58,17 @@ pub async fn create_first_admin(
     links::spend(&mut tx, Purpose::Setup, token, now).await?;
     let new = NewUser { profile, status: Status::Active, admin: true, password_hash, password_temporary: false };
     let id = store::insert(&mut tx, new, now).await?;
-    let project = manage::insert(&mut tx, "starter", "Starter project", now).await?;
-    let zone = app.machine.site.zone();
-    let end = clock::end_of(clock::day_of(now, zone) + chrono::Months::new(12), zone);
     let by = By::new(&profile.username, Some(from), now);
     by.did(&mut tx, "account.created", &profile.username, json!({ "email": profile.email, "admin": true })).await?;
-    allocations::insert(&mut tx, project, now..end, STARTER_HOURS, &by).await?;
+    // An adopted cluster may have an account of that name.
+    if manage::check_free(&mut tx, STARTER).await.is_ok() {
+        let (project, zone) =
+            (manage::insert(&mut tx, STARTER, "Starter project", now).await?, app.machine.site.zone());
+        let end = clock::end_of(clock::day_of(now, zone) + chrono::Months::new(12), zone);
+        allocations::insert(&mut tx, project, now..end, STARTER_HOURS, &by).await?;
+        members::join(&mut tx, project, id, Role::Lead).await?;
+    }
     conditions::set_internet(&mut tx, &app.host, internet && app.slurm.is_none(), &by).await?;
-    members::join(&mut tx, project, id, Role::Lead).await?;
     address::ask_proof(&app.post, &mut tx, (id, &profile.username), &profile.email, now).await?;
     let user = store::by_id(&mut tx, id).await?;
     tx.commit().await.map(|()| user)

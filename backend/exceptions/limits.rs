@@ -83,8 +83,7 @@ pub async fn reconsider(
 ) -> Result {
     let query = sqlx::query_as(
         "SELECT DISTINCT submission_id, user_id FROM jobs
-         WHERE state IN ('PENDING', 'RUNNING') AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2)
-            AND (SELECT script <> '' FROM submissions WHERE id = submission_id)",
+         WHERE state IN ('PENDING', 'RUNNING') AND stop IS NULL AND iif(?2 IS NULL, user_id = ?1, project_id = ?2) AND NOT direct",
     );
     let waiting: Vec<(i64, i64)> =
         query.bind(user.0).bind(project.map(|project| project.0)).fetch_all(&mut *db).await?;

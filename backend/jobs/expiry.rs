@@ -14,7 +14,8 @@ pub async fn sweep(db: &mut Connection, now: i64) -> Result {
     let query = sqlx::query_as(
         "SELECT j.id, j.submission_id, j.user_id, j.project_id, j.allocation_id, j.held
          FROM jobs j JOIN allocations a ON a.id = j.allocation_id
-         WHERE j.state = 'PENDING' AND j.stop IS NULL AND j.hold IS NOT 'funds' AND a.ends_at <= ? ORDER BY j.id",
+         WHERE j.state = 'PENDING' AND j.stop IS NULL AND j.hold IS NOT 'funds' AND NOT j.direct AND a.ends_at <= ?
+         ORDER BY j.id",
     );
     let stranded: Vec<(i64, i64, i64, i64, i64, i64)> = query.bind(now).fetch_all(&mut *db).await?;
     let mut uncovered = Vec::new();

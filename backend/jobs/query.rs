@@ -25,7 +25,7 @@ fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
         "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name,
          j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop, j.hold, j.restarts,
-            j.slurm_id, j.slurm_raw_id, j.slurm_state, j.notice,
+            j.slurm_id, j.slurm_raw_id, j.slurm_state, j.notice, j.direct,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
             j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code,
             iif(j.restarts, (SELECT sum(gpu_seconds) FROM attempts WHERE job_id = j.id), a.gpu_seconds) AS gpu_seconds,
@@ -53,6 +53,7 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
             slurm_id: row.try_get("slurm_id")?,
             slurm_raw_id: row.try_get("slurm_raw_id")?,
             slurm_state: row.try_get("slurm_state")?,
+            direct: row.try_get("direct")?,
             notice: if open { row.try_get("notice")? } else { None },
             name: if open || row.try_get("in_project")? { row.try_get("name")? } else { None },
             user: row.try_get("username")?,

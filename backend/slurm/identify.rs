@@ -32,8 +32,7 @@ pub struct Known {
     submitted_at: i64,
     pub slurm_submitted_at: Option<i64>,
     pub ended_at: Option<i64>,
-    /// It went through the portal.
-    pub own: bool,
+    pub direct: bool,
     same_user: bool,
 }
 
@@ -70,8 +69,7 @@ impl Known {
 
 async fn look(db: &mut Connection, seen: &Sighting, kin: Kinship) -> Result<Option<Known>> {
     let query = sqlx::query_as::<_, Known>(
-        "SELECT j.*, (SELECT script <> '' FROM submissions WHERE id = submission_id) AS own,
-            (SELECT unix_account IS ? FROM users WHERE id = user_id) AS same_user
+        "SELECT j.*, (SELECT unix_account IS ? FROM users WHERE id = user_id) AS same_user
          FROM jobs j WHERE slurm_id = ? AND array_index IS ? ORDER BY submitted_at DESC",
     );
     let all = query.bind(&seen.user).bind(seen.key.id).bind(seen.key.task).fetch_all(db).await?;
@@ -128,9 +126,9 @@ pub async fn add(db: &mut Connection, site: &Site, seen: &Sighting, output: Outp
     }
     let insert = sqlx::query_as(
         "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, submitted_at, slurm_submitted_at, slurm_id,
-            time_limit_minutes, name, state, qos, gpus, cpus, memory_mb, held, mail)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8, '', 'PENDING', '', 0, 0, 0, 0, '')
-         RETURNING *, 0 AS own, 1 AS same_user",
+            time_limit_minutes, name, state, qos, gpus, cpus, memory_mb, held, mail, direct)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8, '', 'PENDING', '', 0, 0, 0, 0, '', 1)
+         RETURNING *, 1 AS same_user",
     );
     let insert = insert.bind(id).bind(submission).bind(seen.key.task).bind(user.0).bind(project.0);
     Ok(insert.bind(seen.submitted_at).bind(seen.key.id).bind(Needs::LONGEST.0).fetch_one(db).await?)

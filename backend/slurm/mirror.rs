@@ -62,7 +62,7 @@ impl Mirror<'_> {
             "SELECT id FROM allocations WHERE project_id = ? AND starts_at <= ? ORDER BY ends_at DESC LIMIT 1",
         );
         let allocation = match seen.started_at {
-            None if admitted.is_some() || !job.own => admitted,
+            None if admitted.is_some() || job.direct => admitted,
             at => begun.bind(project).bind(at.unwrap_or(self.now)).fetch_optional(&mut *self.db).await?.or(admitted),
         };
         let agreed = store::terms(self.db, JobId(job.submission_id)).await?.needs.gpu_types;
@@ -131,8 +131,12 @@ impl Mirror<'_> {
         Ok(())
     }
 
-    /// Returns the job, if the database now has it as this row does. `newest` says that no order came after the row.
-    pub async fn queued(&mut self, queued @ Queued { job: seen, .. }: &Queued, newest: bool) -> Result<Option<JobId>> {
+    /// Returns the job, and whether the database now has it as this row does. `newest` says that no order came after the row.
+    pub async fn queued(
+        &mut self,
+        queued @ Queued { job: seen, .. }: &Queued,
+        newest: bool,
+    ) -> Result<Option<(JobId, bool)>> {
         let found =
             identify::find(self.db, seen, Kinship { follows: Some(queued.restarts > 0), precedes: false }).await?;
         let phase = seen.phase();
@@ -140,7 +144,7 @@ impl Mirror<'_> {
         if phase == Phase::Leaving
             || (matches!(phase, Phase::Over(_)) && (seen.started_at.is_some() || found.is_none()))
         {
-            return Ok(found.map(|job| job.job()));
+            return Ok(found.map(|job| (job.job(), true)));
         }
         let mut job = match found {
             Some(job) => job,
@@ -149,15 +153,17 @@ impl Mirror<'_> {
         let (id, later) = (job.job(), job.slurm_submitted_at.is_some_and(|latest| seen.submitted_at > latest));
         if job.state == "RUNNING" && (later || phase != Phase::Running) {
             // Its run is over, and sacct has yet to say when.
-            return Ok(None);
+            return Ok(Some((id, false)));
         }
         if let Phase::Over(state) = phase {
-            return self.never_ran(&mut job, seen, state, Some(queued), self.now).await.map(|()| Some(id));
+            return self.never_ran(&mut job, seen, state, Some(queued), self.now).await.map(|()| Some((id, true)));
         }
-        let charged =
-            sqlx::query("SELECT 1 FROM attempts WHERE job_id = ? AND started_at = ? AND ended_at IS NOT NULL");
-        if charged.bind(job.id).bind(seen.started_at).fetch_optional(&mut *self.db).await?.is_some() {
-            return Ok(None);
+        // After a resize, squeue keeps the first start.
+        let charged = sqlx::query_scalar("SELECT max(ended_at) FROM attempts WHERE job_id = ? AND started_at >= ?");
+        let charged: Option<i64> = charged.bind(job.id).bind(seen.started_at).fetch_one(&mut *self.db).await?;
+        let seen = &Sighting { started_at: charged.or(seen.started_at), ..seen.clone() };
+        if job.ended_at.is_some() && charged.is_some() {
+            return Ok(Some((id, false)));
         } else if job.ended_at.is_some() {
             self.reopen(&mut job).await?;
         }
@@ -173,7 +179,7 @@ impl Mirror<'_> {
                 sqlx::query("UPDATE jobs SET hold = ? WHERE id = ? AND not_before IS NULL AND hold IS NOT 'funds'");
             update.bind(hold.map(|hold| hold.1)).bind(job.id).execute(&mut *self.db).await?;
         }
-        Ok(Some(id))
+        Ok(Some((id, true)))
     }
 
     async fn never_ran(
@@ -240,6 +246,9 @@ impl Mirror<'_> {
         record::charge(self.db, attempt, &outcome, ended_at, amounts, self.site).await?;
         match () {
             () if late => Ok(()),
+            () if row.is_resize() => {
+                self.run("UPDATE jobs SET state = 'PENDING', restarts = restarts + 1 WHERE id = ?", id).await.map(drop)
+            }
             () if goes_on || state == JobState::Requeued => self.put_back(&job, ended_at).await,
             () => record::close(self.db, id, state, explanation(seen, state, None).as_deref(), ended_at).await,
         }
@@ -269,7 +278,7 @@ impl Mirror<'_> {
              FROM jobs j WHERE id = ?",
         );
         let (cancelled, extended): (Option<String>, bool) = query.bind(id.0).fetch_one(&mut *self.db).await?;
-        if job.own {
+        if !job.direct {
             requeue::put_back(self.db, id, self.site, self.now).await?;
         } else {
             let sql = "UPDATE jobs SET state = 'PENDING', restarts = restarts + 1, held = 0, stop = NULL, reason = NULL, relimited = 0
@@ -281,7 +290,7 @@ impl Mirror<'_> {
             "UPDATE jobs SET not_before = iif(hold = 'funds', 0, NULL), slurm_state = NULL, relimited = ?3,
                 stop = iif(?1 IS NULL, stop, 'cancel'), reason = coalesce(?1, reason) WHERE id = ?2",
         );
-        update.bind(cancelled).bind(id.0).bind(job.own && extended).execute(&mut *self.db).await?;
+        update.bind(cancelled).bind(id.0).bind(!job.direct && extended).execute(&mut *self.db).await?;
         Ok(())
     }
 

@@ -7,6 +7,7 @@ pub mod handover;
 mod identify;
 mod links;
 mod mirror;
+mod missing;
 pub mod nodes;
 mod orders;
 mod poll;
@@ -15,7 +16,7 @@ mod reconcile;
 mod tests;
 mod wanted;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -42,9 +43,10 @@ pub struct Link {
 /// What the tasks must know of each other.
 #[derive(Default)]
 struct Pulse {
-    /// When the latest poll that squeue answered began, and the jobs that it showed as the database has them.
+    /// When the latest poll that squeue answered began, and the jobs that it showed as waiting or running, each
+    /// with whether the database has it so too.
     polled: Option<Instant>,
-    current: HashSet<JobId>,
+    live: HashMap<JobId, bool>,
     /// Since when every poll has been answered in full, and when the latest of those began.
     healthy: Option<(Instant, Instant)>,
     /// When a hold or a time limit last reached Slurm. An earlier poll says nothing about those.

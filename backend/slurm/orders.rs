@@ -90,7 +90,8 @@ async fn turn(app: &App, link: &Link, sent: &mut HashMap<(JobId, Order), Instant
         let last = before.remove(&(job, order));
         sent.extend(last.map(|at| ((job, order), at)));
         // The id of a job that Slurm no longer shows may be another's by now.
-        if (each.unseen || pulse.current.contains(&job)) && last.is_none_or(|at| pulse.polled > Some(at)) {
+        let is_there = pulse.live.get(&job).is_some_and(|current| *current || order == Order::Cancel);
+        if (each.unseen || is_there) && last.is_none_or(|at| pulse.polled > Some(at)) {
             // These two are refused for one job and not another, so each has a call to itself.
             let alone = matches!(order, Order::Requeue | Order::Limit(_)).then_some(job);
             calls.entry((order, alone)).or_default().push((job, Key { id: each.slurm_id, task: each.array_index }));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use frontend::data::SlurmState;
 use scheduler_bridge::problem::listed;
-use scheduler_bridge::slurm::plan::{Charge, Plan, Step, Thing, Wanted};
+use scheduler_bridge::slurm::plan::{Charge, EXISTS, Plan, Step, Thing, Wanted};
 use scheduler_bridge::slurm::{Associations, Failure, Finding, Setup};
 use serde_json::json;
 
@@ -51,8 +51,9 @@ impl Report {
 
     /// Whether Slurm lacks the association, and is about to get it.
     pub fn will_add(&self, account: &str, user: &str) -> bool {
-        let there = self.associations.contains(&(account.into(), user.to_lowercase()));
-        self.checked_at.is_some() && self.managing && self.steps.is_empty() && self.failure.is_none() && !there
+        let (user, sound) = (user.to_lowercase(), self.findings.iter().all(|finding| !finding.grave));
+        let failed = self.steps.iter().any(|step| step.thing == Thing::new(account, &user, EXISTS));
+        self.managing && sound && !failed && !self.associations.contains(&(account.into(), user))
     }
 
     /// Changes with what the plan would touch, and not with amounts, which move all the time.
@@ -111,9 +112,9 @@ impl Round<'_> {
     }
 
     /// The inner error means that Slurm could not be read.
-    async fn go(&self, mut wanted: Wanted, managing: bool) -> Result<Result<Report, Failure>> {
-        let (mut actual, before) = match self.associations().await {
-            Ok(actual) => (actual, charge(&mut *self.app.db.read().await?).await?),
+    async fn go(&self, mut wanted: Wanted, before: Charge, managing: bool) -> Result<Result<Report, Failure>> {
+        let mut actual = match self.associations().await {
+            Ok(actual) => actual,
             Err(failure) => return Ok(Err(failure)),
         };
         wanted.accounts.values_mut().for_each(|account| account.barred_types.retain(|name| self.setup.tracks(name)));
@@ -146,7 +147,7 @@ impl Round<'_> {
             }
             plan = left;
         }
-        findings.extend(strangers(&plan).into_iter().chain(self.setup.unraised(&wanted)));
+        findings.extend(strangers(&plan).into_iter().chain(self.setup.loopholes(&wanted, &actual)));
         Ok(Ok(Report {
             checked_at: Some(self.now),
             about: format!("{}, Slurm {}", self.setup.cluster(), self.setup.version()),
@@ -164,6 +165,8 @@ type Decisions = (Wanted, i64, bool);
 
 async fn turn(app: &App, link: &Link, last: &mut Option<(Decisions, Instant, Option<Setup>)>, now: i64) -> Result {
     let mut db = app.db.read().await?;
+    // Read first: an association that is noted, and whose member is not seen, would be removed.
+    let charge = charge(&mut db).await?;
     let ((wanted, amounts), managing) =
         (wanted::read(&mut db, &app.machine.site, now).await?, is_managing(&mut db).await?);
     drop(db);
@@ -179,7 +182,7 @@ async fn turn(app: &App, link: &Link, last: &mut Option<(Decisions, Instant, Opt
         _ => (Instant::now(), link.commands.setup().await),
     };
     let outcome = match &setup {
-        Ok(setup) => Round { app, link, setup, now }.go(wanted, managing).await?,
+        Ok(setup) => Round { app, link, setup, now }.go(wanted, charge, managing).await?,
         Err(failure) => Err(failure.clone()),
     };
     *last = Some((decisions, at, setup.ok()));

@@ -6,10 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 pub struct Ran {
     /// Nothing if it was killed at the deadline.
@@ -47,11 +46,11 @@ pub fn run_within(command: &mut Command, input: &str, patience: Duration) -> io:
     command.stdin(memory_file(input.as_bytes())?).stdout(output.try_clone()?).stderr(errors.try_clone()?);
     let mut child = command.process_group(0).spawn()?;
     let pid = Pid::from_child(&child);
-    let ended = Timespec::try_from(patience).map_err(io::Error::other).and_then(|patience| {
-        let exit = pidfd_open(pid, PidfdFlags::empty())?;
-        Ok(retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&patience)))? > 0)
-    });
-    let in_time = ended.unwrap_or(false);
+    let (done, ended) = std::sync::mpsc::channel();
+    // It is not reaped yet, so its id stays its own until it has been killed.
+    let wait = move || retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+    std::thread::spawn(move || done.send(wait().is_ok()));
+    let in_time = ended.recv_timeout(patience).is_ok();
     if !in_time {
         let _ = kill_process_group(pid, Signal::KILL);
     }

@@ -39,7 +39,7 @@ impl Cluster {
             this.write(name, &text, 0o666);
         }
         // The portal's calls pass through these, which count them and inject faults.
-        for command in ["sbatch", "squeue", "sacct", "sinfo", "scontrol", "scancel", "sacctmgr", "sshare"] {
+        for command in ["sbatch", "srun", "squeue", "sacct", "sinfo", "scontrol", "scancel", "sacctmgr", "sshare"] {
             let (real, here) = (output_of("which", &[command]), this.0.path().display());
             let script = format!(
                 "#!/bin/bash\necho {command} >> {here}/calls\nreal={real}\n. {here}/{command}.fault\nexec $real \"$@\""
@@ -109,6 +109,13 @@ impl Cluster {
     /// Waits until the commands print this.
     pub async fn shows(&self, commands: &str, text: &str) {
         until(&format!("`{commands}` prints “{text}”"), async || (self.root(commands) == text).then_some(())).await;
+    }
+
+    /// Spares a job that was requeued the two minutes that Slurm would have it wait.
+    pub async fn hurry(&self, job: impl std::fmt::Display) {
+        self.shows(&format!("squeue -h -o %T -j {job}"), "PENDING").await;
+        // Its new credential must be younger than the revocation of its last.
+        self.root(&format!("sleep 2; scontrol update JobId={job} StartTime=now"));
     }
 
     /// `prices` is the `[gpus]` part of the site file.

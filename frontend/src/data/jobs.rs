@@ -25,6 +25,8 @@ pub struct Job {
     pub slurm_raw_id: Option<i64>,
     /// A state of Slurm's that is none of [`JobState`].
     pub slurm_state: Option<String>,
+    /// It came to Slurm another way than through the portal.
+    pub direct: bool,
     /// What one of Slurm's commands said about it.
     pub notice: Option<String>,
     /// Hidden in the queue from people outside its project.

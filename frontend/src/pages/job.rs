@@ -72,8 +72,8 @@ fn orders(job: &Job, no_requeue: bool) -> Vec<AnyView> {
 fn summary(job: &Job, no_requeue: bool) -> AnyView {
     let extendable = job.state == JobState::Running && !job.cancel_requested && job.user == username();
     let more = extendable.then(|| button(format!("/requests/new/extension?job={}", job.id), "Ask for more time…"));
-    let again = button(format!("/jobs/new?from={}", job.id), "Run again…");
-    let buttons = Some(group("buttons", more.into_iter().chain([again]).chain(orders(job, no_requeue))));
+    let again = (!job.direct).then(|| button(format!("/jobs/new?from={}", job.id), "Run again…"));
+    let buttons = Some(group("buttons", more.into_iter().chain(again).chain(orders(job, no_requeue))));
     let name = view! {
         <span>{title(job)}</span>
         {state(job)}
@@ -232,7 +232,7 @@ pub fn page(
     });
     // The leading line break is dropped by the parser, which leaves the element empty if the log is.
     let text = format!("\n{}", log.text);
-    let script = match script.is_empty() {
+    let script = match job.direct {
         true => quiet("It was submitted to Slurm directly, so the portal does not have its script."),
         false => view! { <pre class="script" tabindex="0">{script}</pre> }.into_any(),
     };

@@ -42,7 +42,7 @@ fn plan(state: &SlurmState, form: &Form) -> AnyView {
         (false, _) => (
             Tone::Neutral,
             "Off",
-            "The portal changes nothing in Slurm, so its decisions do not bind over SSH. Turned on, it would make these changes, and go on making such ones:",
+            "The portal changes nothing in Slurm, so its decisions do not bind over SSH. Turned on, it would begin with these changes.",
         ),
     };
     let more = state

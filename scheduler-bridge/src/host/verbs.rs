@@ -107,7 +107,7 @@ impl Verbs {
                 rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(mounts), None)?;
                 Answer::of(provision::run(&policy.provision, &person)?)
             }
-            Verb::Submit(batch) => Answer::of(batch.submit(&self.identify(&batch.owner)?.only_linked()?)?),
+            Verb::Submit(batch) => Answer::of(batch.submit(|owner| self.identify(owner)?.only_linked())?),
             Verb::Open { owner, path, access: Access::ReadAnywhere } => {
                 let identity = self.identify(&owner)?.only_linked()?;
                 identity.as_owner(|| files::read_anywhere(&path)).map(|file| Answer::with(Some(file)))

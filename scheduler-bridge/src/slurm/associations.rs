@@ -1,6 +1,6 @@
 //! Slurm's accounts, their users and their limits, as sacctmgr and sshare show them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::call::{Commands, Failure, records};
 use super::tres::{GPUS, amounts};
@@ -20,6 +20,8 @@ pub struct Association {
     pub limits: Limits,
     /// Those that are set on it.
     pub own: Limits,
+    /// A user may have one association in each partition. These limits differ between those, and are left out above.
+    pub uneven: BTreeSet<String>,
     /// As Slurm counts them against `GrpTRESMins`, with decay.
     pub gpu_minutes_used: i64,
 }
@@ -71,18 +73,23 @@ impl Commands {
         let used = self.ask("sshare --all --noheader --parsable --format=Account,User,GrpTRESRaw").await?;
         let key = |account: &str, user: &str| (account.trim().to_lowercase(), user.to_lowercase());
         let mut found = Associations::default();
-        // A user may have one in each partition. sacctmgr changes them together, so they count as one.
-        for fields in records::<11>("sacctmgr", &whole, "|") {
-            let fields @ [account, user, parent, _, default_qos, ..] = fields?;
-            let (parent, default_qos) = (parent.into(), default_qos.into());
-            found.all.insert(
-                key(account, user),
-                Association { parent, default_qos, limits: limits(fields), ..Default::default() },
-            );
-        }
-        for fields in records::<11>("sacctmgr", &own, "|") {
-            let fields = fields?;
-            found.all.entry(key(fields[0], fields[1])).and_modify(|each| each.own = limits(fields));
+        for (text, is_own) in [(&whole, false), (&own, true)] {
+            let mut seen = BTreeSet::new();
+            for fields in records::<11>("sacctmgr", text, "|") {
+                let fields @ [account, user, parent, _, default_qos, ..] = fields?;
+                let new =
+                    || Association { parent: parent.into(), default_qos: default_qos.into(), ..Default::default() };
+                let each = found.all.entry(key(account, user)).or_insert_with(new);
+                let (kept, row) = (if is_own { &mut each.own } else { &mut each.limits }, limits(fields));
+                if seen.insert(key(account, user)) {
+                    *kept = row;
+                } else {
+                    each.uneven.extend(
+                        kept.keys().chain(row.keys()).filter(|name| kept.get(*name) != row.get(*name)).cloned(),
+                    );
+                    kept.retain(|name, _| !each.uneven.contains(name));
+                }
+            }
         }
         for fields in records("sshare", &used, "|") {
             let [account, user, used] = fields?;

@@ -31,6 +31,8 @@ const UNHEARD: [&str; 16] = [
     "configuration source",
 ];
 
+pub(super) const VERDICT: &str = "Batch job submission failed: ";
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Failure {
@@ -44,7 +46,9 @@ impl Failure {
         let Some(status) = ran.status else {
             return Self { cause: format!("{program} did not answer in time"), unheard: true };
         };
-        let (said, lower) = (last_words(&ran.errors), ran.errors.to_lowercase());
+        // What stands before sbatch's own verdict is the site's, and may say anything.
+        let verdict = ran.errors.rsplit(VERDICT).next().unwrap_or_default();
+        let (said, lower) = (last_words(&ran.errors), verdict.to_lowercase());
         Self {
             unheard: status.code().is_none() || UNHEARD.iter().any(|words| lower.contains(words)),
             cause: if said.is_empty() { format!("{program} failed ({status})") } else { said },

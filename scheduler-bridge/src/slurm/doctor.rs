@@ -129,8 +129,30 @@ impl Setup {
         found.into_iter().flatten()
     }
 
+    /// What keeps the portal's budgets and types from binding as they should.
+    pub fn loopholes(&self, wanted: &Wanted, associations: &Associations) -> Vec<Finding> {
+        let parents =
+            associations.all.values().map(|each| &each.parent).filter(|name| wanted.accounts.contains_key(*name));
+        let parents = BTreeSet::from_iter(parents);
+        let typed = Vec::from_iter(
+            wanted.accounts.iter().filter(|(_, each)| !each.barred_types.is_empty()).map(|(name, _)| name),
+        );
+        let found = [
+            (!parents.is_empty()).then(|| {
+                format!("The accounts below {} count against its budget in Slurm, and stop when that is spent.", listed(parents, "and"))
+            }),
+            (!typed.is_empty()).then(|| {
+                format!(
+                    "The GPU types of {} bind over SSH only on jobs that name a type. A job_submit plugin can make all do so.",
+                    listed(typed, "and")
+                )
+            }),
+        ];
+        found.into_iter().flatten().map(Finding::warning).chain(self.unraised(wanted)).collect()
+    }
+
     /// The raised limits that a QoS or a partition keeps from taking effect, since the portal leaves those as they are.
-    pub fn unraised(&self, wanted: &Wanted) -> Option<Finding> {
+    fn unraised(&self, wanted: &Wanted) -> Option<Finding> {
         let raises = wanted.accounts.values().flat_map(|account| account.members.values()).map(|member| &member.raise);
         let most = raises.fold(Raise::default(), Raise::and);
         let is_below = |limit: Option<Minutes>| limit.is_some() && limit < most.time_minutes;

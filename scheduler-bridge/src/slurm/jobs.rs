@@ -128,6 +128,11 @@ impl Ended {
         Some(format!("{} {raw_id} {submitted_at} {}", self.cluster, started_at?))
     }
 
+    /// The job runs on, with other resources and a new record.
+    pub fn is_resize(&self) -> bool {
+        self.job.state == "RESIZING"
+    }
+
     /// If a job's end reaches slurmdbd before its start, it first has a record with no array, name or folder.
     pub fn is_stub(&self) -> bool {
         self.job.directory.is_empty()
@@ -135,7 +140,7 @@ impl Ended {
 
     pub fn state(&self) -> JobState {
         match self.job.phase() {
-            _ if ["REQUEUED", "RESIZING"].contains(&self.job.state.as_str()) => JobState::Requeued,
+            _ if self.job.state == "REQUEUED" || self.is_resize() => JobState::Requeued,
             Phase::Over(state) => state,
             _ => JobState::Failed,
         }
@@ -232,7 +237,11 @@ pub(super) fn read_records(text: &str, mark: &str) -> Result<Vec<Ended>, Failure
     let mut all = Vec::new();
     for fields in records("sacct", text, mark) {
         let fields = fields?;
-        all.extend(ended(fields).ok_or_else(|| Failure::unreadable("sacct", &fields[..11].join(" ")))?);
+        // One odd record must not keep all others from being charged.
+        all.extend(ended(fields).unwrap_or_else(|| {
+            tracing::error!("a job is not counted: {}", Failure::unreadable("sacct", &fields[..11].join(" ")));
+            Vec::new()
+        }));
     }
     all.sort_by_key(|row| (row.job.submitted_at, row.job.key, row.ended_at));
     Ok(all)

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::associations::Associations;
 use crate::rules::Raise;
-use crate::site::is_plain;
 use crate::units::Minutes;
 
 /// Stands where a limit's name would, for the account or the association itself.
@@ -82,10 +81,15 @@ impl Thing {
         }
     }
 
-    /// Names that sacctmgr could misread are never written into a command, and `root` is above all accounts.
-    fn is_safe(&self) -> bool {
-        is_plain(&self.account) && (is_plain(&self.user) || (self.user.is_empty() && self.account != "root"))
+    /// Not if sacctmgr could misread a name, or would level a limit that differs by partition.
+    fn can_be_set(&self, actual: &Associations) -> bool {
+        let uneven = actual.get(&self.account, &self.user).is_some_and(|each| each.uneven.contains(&self.limit));
+        is_word(&self.account) && is_word(&self.user) && !uneven
     }
+}
+
+fn is_word(name: &str) -> bool {
+    !name.starts_with('-') && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c))
 }
 
 impl Wanted {
@@ -144,7 +148,8 @@ impl Wanted {
         let leaving = |account: &str, user: &str| self.drops(&Thing::new(account, user, EXISTS), charge);
         let blocked = actual.all.keys().filter(|(account, user)| self.blocked.contains(user) || leaving(account, user));
         values.extend(blocked.map(|(account, user)| (Thing::new(account, user, BLOCK), (0, 0))));
-        values.retain(|thing, _| thing.is_safe());
+        // It is above all accounts.
+        values.retain(|thing, _| thing.account != "root" || !thing.user.is_empty());
         values
     }
 
@@ -162,7 +167,7 @@ impl Wanted {
             let off = from.is_none_or(|from| (from - to).abs() > *slack);
             plan.steps.extend(off.then(|| Step { thing: thing.clone(), from, to: Some(*to) }));
         }
-        for (thing, found) in charge.iter().filter(|(thing, _)| !values.contains_key(thing) && thing.is_safe()) {
+        for (thing, found) in charge.iter().filter(|(thing, _)| !values.contains_key(thing)) {
             let (from, there) = (thing.value(actual), actual.get(&thing.account, &thing.user).is_some());
             let to = if thing.limit == EXISTS { from.filter(|_| !self.drops(thing, charge)) } else { *found };
             plan.steps.extend((there && from != to).then(|| Step { thing: thing.clone(), from, to }));
@@ -178,12 +183,13 @@ impl Wanted {
 }
 
 impl Plan {
-    /// For sacctmgr.
+    /// For sacctmgr. A step that cannot be taken has none, and so comes to be shown as failed.
     pub fn commands(&self, cluster: &str, actual: &Associations) -> Vec<String> {
         let removed = |account: &str, user: &str| {
             self.steps.iter().any(|step| step.to.is_none() && step.thing == Thing::new(account, user, EXISTS))
         };
-        let commands = self.steps.iter().flat_map(|Step { thing: Thing { account, user, limit }, to, .. }| {
+        let possible = self.steps.iter().filter(|step| step.thing.can_be_set(actual));
+        let commands = possible.flat_map(|Step { thing: Thing { account, user, limit }, to, .. }| {
             let whom = match user.as_str() {
                 "" => format!("account where name={account} cluster={cluster}"),
                 _ => format!("user where name={user} account={account} cluster={cluster}"),
@@ -200,7 +206,7 @@ impl Plan {
                         .map(|(account, user)| (account, user))
                         .chain(added.map(|step| (&step.thing.account, &step.thing.user)));
                     let mut others =
-                        all.filter(|(other, of)| is_default && *of == user && is_plain(other) && !removed(other, user));
+                        all.filter(|(other, of)| is_default && *of == user && is_word(other) && !removed(other, user));
                     let moved = others.next().map(|(other, _)| {
                         format!("modify user where name={user} cluster={cluster} set DefaultAccount={other}")
                     });
@@ -234,6 +240,9 @@ impl Step {
             (EXISTS, ..) if user.is_empty() => format!("Add the account {account}"),
             (EXISTS, _, Some(_)) => format!("Add {user} to {account}"),
             (EXISTS, _, None) => format!("Remove {user} from {account}"),
+            (BUDGET, ..) => {
+                format!("Set the GPU-minutes (GrpTRESMins) of {whom} from {} to {}", shown(self.from), shown(self.to))
+            }
             (BLOCK, _, Some(0)) => format!("Block {whom} from submitting"),
             (BLOCK, ..) => format!("Let {whom} submit again"),
             (_, Some(qos), Some(_)) => format!("Grant {whom} the QoS {qos}"),

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
 use rustix::fs::Mode;
-use rustix::process::{chdir, umask};
+use rustix::process::{Signal, chdir, set_parent_process_death_signal, umask};
 use serde::{Deserialize, Serialize};
 
-use super::call::{Commands, Failure, environment};
+use super::call::{Commands, Failure, VERDICT, environment};
 use super::tres::UNTYPED;
 use crate::command::{Ran, last_words, run_within};
 use crate::host::{Identity, Owner, make_folder, open_regular};
@@ -33,7 +33,7 @@ pub fn script_path(folder: &str) -> String {
 
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
-    pub owner: Owner,
+    owner: Owner,
     /// Relative to the home.
     folder: String,
     script: String,
@@ -60,7 +60,7 @@ impl Receipt {
             (Some(id), _) => Self::Taken(id, last_words(&ran.errors)),
             (None, failure) if failure.unheard || ran.succeeded() => Self::Unknown(failure.cause),
             (None, failure) => {
-                let cause = failure.cause.replace("sbatch: error: ", "").replace("Batch job submission failed: ", "");
+                let cause = failure.cause.replace("sbatch: error: ", "").replace(VERDICT, "");
                 Self::Refused(format!("Slurm refused it: {}.", cause.trim_end_matches('.')))
             }
         }
@@ -110,9 +110,12 @@ impl Commands {
 }
 
 impl Batch {
-    /// In the helper. An error means that sbatch was not started.
+    /// In a worker of the helper's. An error means that sbatch was not started.
     #[expect(unsafe_code)]
-    pub(crate) fn submit(&self, identity: &Identity) -> io::Result<Receipt> {
+    pub(crate) fn submit(&self, identify: impl FnOnce(&Owner) -> io::Result<Identity>) -> io::Result<Receipt> {
+        // A directory or a home that hangs ends this process, and sbatch with it.
+        nix::unistd::alarm::set(2 * self.patience.as_secs().min(u8::MAX.into()) as u32);
+        let identity = identify(&self.owner)?;
         let (home, path) = (identity.home(), script_path(&self.folder));
         umask(Mode::from_raw_mode(if identity.gid == identity.uid { 0o007 } else { 0o027 }));
         let written = identity.in_home(|home| {
@@ -148,8 +151,13 @@ impl Batch {
         // $SLURM_SUBMIT_DIR is where sbatch is called. The helper itself may have no right to enter it.
         let directory = self.options.iter().find_map(|option| option.strip_prefix("--chdir=")).unwrap_or("/");
         let (switch, directory) = (identity.switch(), std::ffi::CString::new(directory)?);
+        let enter = move || {
+            switch()?;
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            Ok(chdir(&directory).or_else(|_| chdir(c"/"))?)
+        };
         // SAFETY: the closure makes plain system calls.
-        unsafe { command.pre_exec(move || switch().and_then(|()| Ok(chdir(&directory).or_else(|_| chdir(c"/"))?))) };
+        unsafe { command.pre_exec(enter) };
         Ok(Receipt::of(&run_within(&mut command, "", self.patience)?))
     }
 }

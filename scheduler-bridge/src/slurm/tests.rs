@@ -144,6 +144,10 @@ fn an_id_means_submitted_and_only_a_verdict_means_refused() {
         ran(Some(1), "", &format!("{failed} Invalid qos specification")),
         Receipt::Refused("Slurm refused it: Invalid qos specification.".into())
     );
+    assert!(matches!(
+        ran(Some(1), "", &format!("lua: no connection allowed\n{failed} Access denied")),
+        Receipt::Refused(_)
+    ));
     for doubtful in [
         ran(None, "", ""),
         ran(Some(0), "", ""),
@@ -165,8 +169,11 @@ fn reasons_come_in_plain_words_or_as_they_are() {
     }
 }
 
-fn actual(rows: &[(&str, &str, &[(&str, i64)])]) -> Associations {
-    let row = |(account, user, limits): &(&str, &str, &[(&str, i64)])| {
+/// An account, a user, and limits.
+type Row<'a> = (&'a str, &'a str, &'a [(&'a str, i64)]);
+
+fn actual(rows: &[Row]) -> Associations {
+    let row = |(account, user, limits): &Row| {
         let limits: BTreeMap<_, _> = limits.iter().map(|(name, value)| ((*name).into(), *value)).collect();
         let association = Association { own: limits.clone(), limits, gpu_minutes_used: 30, ..Default::default() };
         (((*account).into(), (*user).into()), association)
@@ -207,12 +214,16 @@ fn a_plan_touches_only_what_is_the_portals_and_puts_back_what_it_found() {
     let raised: &[_] = &[("MaxWall", 600), ("QOS=high", 1)];
     let after =
         actual(&[("lab", "", &[("GrpTRESMins=gres/gpu", 130)]), ("lab", "kept", raised), ("other", "gone", &[])]);
-    assert_eq!(wanted.plan(&plan.charge, &after).steps, []);
+    let left = wanted.plan(&plan.charge, &after);
+    assert_eq!(
+        (Vec::from_iter(left.steps.iter().map(plan::Step::in_words)), left.commands("c", &after)),
+        (vec!["Add bad name to lab".into()], vec![])
+    );
     let lab = wanted.accounts.get_mut("lab").unwrap();
     (lab.gpu_minutes, lab.members) = (Some(-5), [("kept".into(), Member::default())].into());
     let words: Vec<_> = wanted.plan(&plan.charge, &after).steps.iter().map(plan::Step::in_words).collect();
     let expected = [
-        "Set GrpTRESMins for gres/gpu of lab from 130 to 0",
+        "Set the GPU-minutes (GrpTRESMins) of lab from 130 to 0",
         "Set MaxWall of kept in lab from 10 h to 1 h",
         "Take the QoS high from kept in lab",
     ];

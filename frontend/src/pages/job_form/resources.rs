@@ -49,7 +49,11 @@ fn choices(site: &Site, JobForm { form, projects, cluster, .. }: &JobForm) -> [A
         || {
             two_lines(
                 "Any",
-                if must_place { "In a partition that you choose below" } else { "The cheapest that is free" },
+                match (must_place, site.is_slurm()) {
+                    (true, _) => "In a partition that you choose below",
+                    (_, true) => "Whichever Slurm gives",
+                    _ => "The cheapest that is free",
+                },
             )
         },
         |name| two_lines("Not named", format!("The site's default, {name}")),

@@ -37,6 +37,7 @@ pub fn fields(site: &Site, form: &Form) -> AnyView {
         let controls: Vec<_> = preset.fields.iter().map(|field| control(form, preset, field)).collect();
         let usable = preset.id == chosen
             || site.executor.container_runtime.is_some()
+            || site.is_slurm()
             || preset.options().all(|option| !option.contains("container"));
         let about =
             two_lines(preset.title.clone(), if usable { &preset.description } else { "Not on this portal" }.to_owned());
