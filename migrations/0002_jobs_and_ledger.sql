@@ -144,6 +144,8 @@ CREATE TABLE jobs (
 
 CREATE INDEX jobs_by_slurm_id ON jobs (slurm_id, array_index)
 WHERE slurm_id IS NOT NULL;
+CREATE INDEX jobs_by_raw_id ON jobs (slurm_raw_id)
+WHERE slurm_raw_id IS NOT NULL AND array_index IS NOT NULL;
 CREATE INDEX jobs_by_user ON jobs (user_id);
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX jobs_active_by_user ON jobs (user_id)

@@ -34,6 +34,8 @@ async fn a_start_that_would_do_harm_is_refused_with_its_cause() {
     };
     assert_refused(start(&portal, "serve --data-dir data"), "another gpuport is using");
     assert_refused(start(&portal, "serve --data-dir ."), "holds other files");
+    std::fs::create_dir_all(portal.data().join("../foreign/state")).unwrap();
+    assert_refused(start(&portal, "serve --data-dir foreign"), "holds other files");
     assert_refused(start(&portal, "serve --data-dir new --site nowhere"), "nowhere: cannot read this site file");
     assert_refused(start(&portal, "demo --data-dir new --listen 0.0.0.0:0"), "loopback only");
     portal.stop(Signal::TERM);

@@ -20,7 +20,7 @@ async fn is(api: &Api, job: i64, state: &str) -> Value {
 
 impl Contract<'_> {
     async fn a_job_runs_as_it_says_and_is_charged_at_its_price(&self) {
-        let script = "#!/bin/bash\n#SBATCH -G a100:2 -c 2 -t 3 -J first --export=ALL,RATE=0.1 -o ~/%x.log -e %j.err
+        let script = "#!/bin/bash\n#SBATCH -G a100:2 -c 2 -t 3 -J first --export=ALL,RATE=0.1 -o ~/%x.log -e logs/%j.err
             echo $SLURM_JOB_NAME $SLURM_JOB_ACCOUNT $SLURM_CPUS_PER_TASK $CUDA_VISIBLE_DEVICES $RATE \"$1\" $SERVER_SECRET
             echo $SLURM_JOB_ID > result; echo trouble >&2; sleep 2; exit 3";
         let id = self.api.submit(json!({ "script": script, "arguments": ["two; words"] })).await;
@@ -60,6 +60,8 @@ impl Contract<'_> {
             assert!(time(&job["started_at"]) + 1 >= free_from, "{job}");
             free_from = time(&job["ended_at"]);
         }
+        let number = self.api.job(array).await["slurm_id"].as_i64().unwrap_or(array);
+        assert_eq!(self.api.get(&format!("/jobs/{number}_3")).await["id"], array + 1);
         self.api.ends_as(never, "CANCELLED").await;
         self.api.says(never, "dependency can never be met").await;
     }

@@ -67,9 +67,9 @@ pub async fn a_cluster_is_adopted_with_its_history() {
     assert_eq!(member.get(&format!("/jobs/{old}")).await.status, 404, "a name implies no link");
     let form = admin.get("/admin/slurm/users").await;
     assert_eq!(form.all("textarea"), ["unix2 unix2 unix1"]);
-    let list = "\u{feff}account;user\r\n\r\n\"UNIX2\";Unix2@example.org\r\nroot admin\r\nunix2 admin\r\nunix1\r\n";
+    let list = "\u{feff}account;user\r\n\r\n\"UNIX2\";Unix2@example.org\r\nroot admin\r\nslurm:unix2=admin\r\nunix1\r\nuser unix1 # swapped";
     let preview = admin.fill(&form, "/admin/slurm/users", &[("list", list)], None).await.ok();
-    for outcome in ["With 1 job and 2 projects", "No active account is “user”", "system account", "An earlier line"]
+    for outcome in ["With 1 job and 2 projects", "No active account is “unix1”", "system account", "An earlier line"]
     {
         assert_has(&preview.text(), outcome);
     }
@@ -194,6 +194,7 @@ pub async fn members_suspensions_and_exceptions_bind_over_ssh() {
         ("hours", "9"),
         ("lead", "member"),
         ("member_cap", "1"),
+        ("until", &day(30)),
         ("gpu_types", "a100"),
     ];
     admin.post("/admin/projects/new", &terms).await.ok();
@@ -206,12 +207,24 @@ pub async fn members_suspensions_and_exceptions_bind_over_ssh() {
     admin.post("/projects/typed/members/remove", &[("username", "member")]).await.ok();
     cluster.shows(&limit("typed", "unix3", "Account"), "").await;
 
+    // A parent's limits go to its members, and leave the accounts below it alone.
+    cluster.root("sacctmgr -i add account below parent=typed");
+    admin.set_role("typed", "member", "member").await.ok();
+    cluster.shows(&limit("typed", "unix3", "GrpTRES"), "gres/gpu:a2=0,gres/gpu:a800=0").await;
+    cluster.shows(&limit("typed", "", "GrpTRES,GrpTRESMins"), "|").await;
+    admin.post("/projects/typed/members/remove", &[("username", "member")]).await.ok();
+
     // A block that Slurm does not apply is shown as failed.
     cluster.fault("sacctmgr", "[[ $1 != --immediate ]] || exit 0");
     let running = cluster.sbatch("unix3", "-G a2:1 -t 9 --wrap 'sleep 600'");
     seen(&api, running, "RUNNING").await;
+    // The portal sees this one only after the suspension.
+    cluster.fault("squeue", "$real \"$@\" | grep -v unseen; exit 0");
+    let unseen = cluster.sbatch("unix3", "-J unseen -t 9 --wrap 'sleep 600'");
     admin.submit("/admin/users/member", "/status", &[("reason", "A test")]).await.ok();
     seen(&api, running, "CANCELLED").await;
+    cluster.fault("squeue", "");
+    seen(&api, unseen, "CANCELLED").await;
     assert_eq!(plans(&api, "Block unix3 in starter").await["failed"], true);
     assert_has(&admin.get("/admin/users/member").await.text(), "failed to reach Slurm");
     cluster.fault("sacctmgr", "");

@@ -54,7 +54,7 @@ async fn set_status(db: &mut Connection, post: &Post, id: UserId, (status, reaso
         let why = format!("Cancelled, because its owner's account is {}.", word(status));
         match status {
             Status::Expired => cancel::if_waiting(db, Jobs::OfUser(id), &why).await?,
-            _ => cancel::all(db, Jobs::OfUser(id), &why).await?,
+            _ => cancel::all(db, id, None, &why, by.at).await?,
         }
     }
     if status == Status::Closed {

@@ -147,7 +147,7 @@ fn ask_server(data_dir: &Path, command: &Command) -> io::Result<Answer> {
 pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
     let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
     let adopted = matches!(command, Command::AdoptSlurm { .. }).then(|| super::adopt::prepare(&path)).transpose()?;
-    match DataDir::state_in(&path).try_exists() {
+    match DataDir::is_one(&path) {
         Ok(true) => {}
         Ok(false) => bail!("{} holds no gpuport data; give the portal's folder with --data-dir", path.display()),
         Err(cause) => bail!("cannot open {} ({cause}); run this as the user who starts gpuport", path.display()),

@@ -98,7 +98,7 @@ pub async fn wind_down(app: &App) -> Result {
         && !jobs.is_empty()
     {
         for job in jobs.iter().filter(|job| !job.cancel_requested) {
-            orders::give(app, &Actor::operator(), job.id, Order::Cancel, false, clock::now()).await?;
+            orders::give(app, &Actor::operator(), job.id.into(), Order::Cancel, false, clock::now()).await?;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

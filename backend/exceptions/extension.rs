@@ -10,6 +10,7 @@ use crate::audit::By;
 use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::Check;
+use crate::jobs::number::Number;
 use crate::projects::ledger::{self, Entry};
 use crate::projects::{AllocationId, ProjectId, allocations};
 use crate::requests::{query, store};
@@ -54,7 +55,10 @@ pub async fn running(db: &mut Connection, job: JobId) -> Result<Option<Running>>
 }
 
 async fn job_of(db: &mut Connection, form: &Form) -> Result<JobId> {
-    crate::jobs::query::key_of(db, JobId(form.text("job").trim().trim_start_matches('#').parse().unwrap_or(0))).await
+    match Number::try_from(form.text("job").to_owned()).unwrap_or_default().key(db).await {
+        Err(Error::NotFound(_)) => Ok(JobId(0)),
+        found => found,
+    }
 }
 
 pub async fn project_of(db: &mut Connection, form: &Form) -> Result<Option<ProjectId>> {

@@ -12,7 +12,6 @@ use axum::response::sse::Event;
 use frontend::data::LogPiece;
 use scheduler_bridge::host::Listing;
 use scheduler_bridge::site::Kind;
-use scheduler_bridge::units::JobId;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -24,11 +23,12 @@ use crate::accounts::Actor;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::jobs;
+use crate::jobs::number::Number;
 use crate::web::{self, Caller, Member, Reply, live};
 
 const LOG_POLL: Duration = Duration::from_millis(250);
 
-async fn files(app: &App, actor: &Actor, job: JobId) -> Result<JobFiles> {
+async fn files(app: &App, actor: &Actor, job: Number) -> Result<JobFiles> {
     JobFiles::of(app, &jobs::query::one(app, actor, job).await?).await
 }
 
@@ -40,11 +40,11 @@ fn attachment(file: std::fs::File, path: &str) -> Reply {
     Ok(([(CONTENT_LENGTH, length.to_string())], reply).into_response())
 }
 
-pub async fn download(visit: Member, Path((job, path)): Path<(JobId, String)>) -> Reply {
+pub async fn download(visit: Member, Path((job, path)): Path<(Number, String)>) -> Reply {
     attachment(files(&visit.app, &visit.actor, job).await?.open(&path).await?, &path)
 }
 
-pub async fn download_log(visit: Member, Path(job): Path<JobId>) -> Reply {
+pub async fn download_log(visit: Member, Path(job): Path<Number>) -> Reply {
     let job = jobs::query::one(&visit.app, &visit.actor, job).await?;
     let log = JobFiles::of(&visit.app, &job).await?.open_log().await?;
     attachment(log.ok_or(Error::NotFound("file"))?, &format!("slurm-{}.out", job.number()))
@@ -60,7 +60,7 @@ pub struct From {
 }
 
 /// Each event's id is the offset reached, which a browser sends back when it reconnects.
-pub async fn live_log(visit: Member, Path(job): Path<JobId>, Query(from): Query<From>, headers: HeaderMap) -> Reply {
+pub async fn live_log(visit: Member, Path(job): Path<Number>, Query(from): Query<From>, headers: HeaderMap) -> Reply {
     files(&visit.app, &visit.actor, job).await?;
     let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let next = move |visit: Member, (offset, first): (u64, bool)| async move {
@@ -90,16 +90,16 @@ pub async fn live_log(visit: Member, Path(job): Path<JobId>, Query(from): Query<
     live::stream(visit, (resumed.unwrap_or(from.offset), true), next)
 }
 
-pub async fn api_log(call: Caller, Path(job): Path<JobId>, Query(from): Query<From>) -> Result<Json<LogPiece>> {
+pub async fn api_log(call: Caller, Path(job): Path<Number>, Query(from): Query<From>) -> Result<Json<LogPiece>> {
     let files = files(&call.app, &call.actor, job).await?;
     files.errors().filter(|_| from.errors).unwrap_or(files).log(Some(from.offset)).await.map(Json)
 }
 
-pub async fn api_list(call: Caller, Path(job): Path<JobId>) -> Result<Json<Listing>> {
+pub async fn api_list(call: Caller, Path(job): Path<Number>) -> Result<Json<Listing>> {
     files(&call.app, &call.actor, job).await?.list().await.map(Json)
 }
 
-pub async fn api_download(call: Caller, Path((job, path)): Path<(JobId, String)>) -> Reply {
+pub async fn api_download(call: Caller, Path((job, path)): Path<(Number, String)>) -> Reply {
     attachment(files(&call.app, &call.actor, job).await?.open(&path).await?, &path)
 }
 

@@ -12,6 +12,7 @@ use scheduler_bridge::units::JobId;
 
 use super::admit::{self, Extras};
 use super::cluster;
+use super::number::Number;
 use super::orders::{self, Order};
 use super::query::{self, Filter};
 use super::submission::Submission;
@@ -42,7 +43,7 @@ pub async fn submit(
     Query(Detail { brief }): Query<Detail>,
     Json(submission): Json<Submission>,
 ) -> Reply {
-    let draft = submission.draft_for(&app.machine.site, &actor.owner());
+    let draft = submission.draft_for(&app.machine.site, &actor.owner()).await;
     let extras = Extras { once: None, arguments: &submission.arguments, name: submission.file_name() };
     let (id, mut warnings) = admit::submit(&app, &actor, &draft, extras, now).await?;
     let mut job = if brief && app.slurm.is_none() { None } else { Some(query::one(&app, &actor, id).await?) };
@@ -52,7 +53,7 @@ pub async fn submit(
         && draft.script.body().contains("SLURM_SUBMIT_DIR")
     {
         let cause = "The job cannot see the folder that you are in, so $SLURM_SUBMIT_DIR is a new, empty one. \
-            Keep its files in your home on the portal, and give --chdir.";
+            Put its files on the portal's machine, in your home, and give --chdir.";
         warnings.push(Problem::new("script", cause));
     }
     let submitted = Submitted { id: brief.then_some(id), slurm_id, job, warnings };
@@ -60,7 +61,7 @@ pub async fn submit(
 }
 
 pub async fn check(Caller { app, actor, now }: Caller, Json(submission): Json<Submission>) -> Result<Json<Preview>> {
-    admit::preview(&app, &actor, &submission.draft_for(&app.machine.site, &actor.owner()), now).await.map(Json)
+    admit::preview(&app, &actor, &submission.draft_for(&app.machine.site, &actor.owner()).await, now).await.map(Json)
 }
 
 pub async fn advice(call: Caller, Query(work): Query<Work>) -> Json<Vec<Advice>> {
@@ -77,13 +78,13 @@ pub async fn list(call: Caller, Query(filter): Query<Filter>) -> Result<Json<Pag
     query::list(&call.app, &call.actor, filter).await.map(Json)
 }
 
-pub async fn one(call: Caller, Path(id): Path<JobId>) -> Result<Json<JobDetail>> {
+pub async fn one(call: Caller, Path(id): Path<Number>) -> Result<Json<JobDetail>> {
     query::detail(&call.app, &call.actor, id).await.map(Json)
 }
 
 pub async fn order(
     call: Caller,
-    Path((id, order)): Path<(JobId, String)>,
+    Path((id, order)): Path<(Number, String)>,
     Query(scope): Query<Scope>,
 ) -> Result<Json<Job>> {
     orders::give(&call.app, &call.actor, id, Order::named(&order)?, scope.array, call.now).await?;

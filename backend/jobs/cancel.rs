@@ -12,6 +12,9 @@ use crate::projects::ProjectId;
 /// The mark, and the condition, of a cancel that also ends running jobs.
 pub(super) const ALWAYS: (&str, &str) = ("cancel", "stop IS NOT 'cancel'");
 
+/// How long a block may take to reach Slurm.
+const BLOCK_SECONDS: i64 = 60;
+
 #[derive(Clone, Copy)]
 pub enum Jobs<'a> {
     These(&'a [JobId]),
@@ -57,9 +60,25 @@ pub(super) async fn mark(
     jobs.update(db, sql, condition).await
 }
 
-/// Whether they wait or run.
-pub async fn all(db: &mut Connection, jobs: Jobs<'_>, reason: &str) -> Result {
-    mark(db, jobs, ALWAYS, reason).await.map(drop)
+/// All of a user's jobs, or those in one project, whether they wait or run.
+pub async fn all(db: &mut Connection, user: UserId, project: Option<ProjectId>, reason: &str, now: i64) -> Result {
+    let insert = sqlx::query("INSERT OR REPLACE INTO sweeps VALUES (?, ?, ?, ?)").bind(user.0);
+    insert.bind(project.map_or(0, |project| project.0)).bind(now).bind(reason).execute(&mut *db).await?;
+    mark(db, project.map_or(Jobs::OfUser(user), |project| Jobs::OfMember(user, project)), ALWAYS, reason)
+        .await
+        .map(drop)
+}
+
+/// For a job that came to Slurm another way, and is seen only after such a cancel, which still stands.
+pub async fn if_swept(db: &mut Connection, job: JobId) -> Result {
+    let query = sqlx::query_scalar::<_, String>(
+        "SELECT s.reason FROM jobs j CROSS JOIN sweeps s ON s.user_id = j.user_id AND s.project_id IN (0, j.project_id)
+         WHERE j.id = ? AND j.submitted_at <= s.at + ? AND iif(s.project_id,
+            NOT EXISTS (SELECT 1 FROM members WHERE project_id = j.project_id AND user_id = j.user_id),
+            (SELECT status <> 'active' FROM users WHERE id = j.user_id))",
+    );
+    let Some(reason) = query.bind(job.0).bind(BLOCK_SECONDS).fetch_optional(&mut *db).await? else { return Ok(()) };
+    mark(db, Jobs::These(&[job]), ALWAYS, &reason).await.map(drop)
 }
 
 /// For when something that they need has ended. Those that run carry on. The owner of the others is told by mail.

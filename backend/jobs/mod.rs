@@ -9,6 +9,7 @@ pub mod engine;
 pub mod expiry;
 pub mod form;
 mod history;
+pub mod number;
 pub mod orders;
 mod outlook;
 pub mod pages;

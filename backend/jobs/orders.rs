@@ -2,11 +2,11 @@
 
 use frontend::data::{Hold, Job};
 use scheduler_bridge::scheduler::JobState;
-use scheduler_bridge::units::JobId;
 use serde_json::json;
 use sqlx::QueryBuilder;
 
 use super::cancel::{self, Jobs};
+use super::number::Number;
 use super::{query, store};
 use crate::accounts::Actor;
 use crate::app::App;
@@ -49,10 +49,10 @@ fn refusal(order: Order, job: &Job) -> Option<&'static str> {
     }
 }
 
-/// `whole_array` gives it to every task of the job's array. Cancelling a job that has ended does nothing.
-pub async fn give(app: &App, actor: &Actor, id: JobId, order: Order, whole_array: bool, now: i64) -> Result {
-    let job = query::one(app, actor, id).await?;
-    let id = job.id;
+/// `whole_array` gives it to every task of the job's array, as Slurm's id of the array does. Cancelling a job that has ended does nothing.
+pub async fn give(app: &App, actor: &Actor, number: Number, order: Order, whole_array: bool, now: i64) -> Result {
+    let job = query::one(app, actor, number).await?;
+    let (id, whole_array) = (job.id, whole_array || (job.slurm_id == Some(number.id.0) && number.task.is_none()));
     let (own, name, ids) = (job.user == actor.username, &actor.username, [if whole_array { job.first() } else { id }]);
     let jobs = if whole_array { Jobs::Submissions(&ids) } else { Jobs::These(&ids) };
     let mut tx = app.db.write().await?;

@@ -4,8 +4,8 @@ use axum::extract::{Path, Query};
 use frontend::data::{History, Job, JobDetail, JobProgress};
 use frontend::pages::home::Home;
 use frontend::pages::{cluster as cluster_page, entry, home as home_page, job, jobs};
-use scheduler_bridge::units::JobId;
 
+use super::number::Number;
 use super::orders::{self, Order};
 use super::query::{self, Filter};
 use super::{cluster, history};
@@ -69,14 +69,14 @@ async fn progress(job: Job, history: History, files: &JobFiles) -> Result<JobPro
     Ok(JobProgress { job, history, files: files.list().await?, errors, directory, no_requeue })
 }
 
-pub async fn one(visit: Member, Path(id): Path<JobId>) -> Reply {
+pub async fn one(visit: Member, Path(id): Path<Number>) -> Reply {
     let JobDetail { job, history, script, .. } = query::detail(&visit.app, &visit.actor, id).await?;
     let files = JobFiles::of(&visit.app, &job).await?;
     let (progress, log) = (progress(job, history, &files).await?, files.log(None).await?);
     visit.page(|| job::page(progress, script, log))
 }
 
-pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
+pub async fn live_one(visit: Member, Path(id): Path<Number>) -> Reply {
     live::parts(visit, move |visit| async move {
         let job = query::one(&visit.app, &visit.actor, id).await?;
         let (last, files) = (!job.state.is_active(), JobFiles::of(&visit.app, &job).await?);
@@ -87,7 +87,7 @@ pub async fn live_one(visit: Member, Path(id): Path<JobId>) -> Reply {
     .await
 }
 
-pub async fn order(visit: Member, Path((id, order)): Path<(JobId, String)>, posted: Posted) -> Reply {
+pub async fn order(visit: Member, Path((id, order)): Path<(Number, String)>, posted: Posted) -> Reply {
     let (order, page) = (Order::named(&order)?, format!("/jobs/{id}"));
     orders::give(&visit.app, &visit.actor, id, order, posted.text("array") == "true", visit.now).await?;
     visit.go(&page)

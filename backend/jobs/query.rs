@@ -9,6 +9,7 @@ use serde::Deserialize;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
 
+use super::number::Number;
 use super::{history, outlook};
 use crate::accounts::{Actor, UserId};
 use crate::app::App;
@@ -97,23 +98,16 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
     Ok(jobs.into_iter().map(|(job, _)| job).collect())
 }
 
-/// The portal's key for the latest job that Slurm gave this id, or else the id as it is.
-pub async fn key_of(db: &mut Connection, id: JobId) -> Result<JobId> {
-    let sql = "SELECT coalesce(max(submission_id), ?1) FROM jobs WHERE slurm_id = ?1";
-    Ok(JobId(sqlx::query_scalar(sql).bind(id.0).fetch_one(db).await?))
-}
-
-/// By the portal's key, or by Slurm's id.
-pub async fn one(app: &App, actor: &Actor, mut job: JobId) -> Result<Job> {
-    if app.slurm.is_some() && job.0 <= crate::slurm::KEYS_ABOVE {
-        job = key_of(&mut *app.db.read().await?, job).await?;
-    }
+pub async fn one(app: &App, actor: &Actor, number: impl Into<Number>) -> Result<Job> {
+    let number = number.into();
+    let is_key = number.task.is_none() && (app.slurm.is_none() || number.id.0 > crate::slurm::KEYS_ABOVE);
+    let job = if is_key { number.id } else { number.key(&mut *app.db.read().await?).await? };
     let mut sql = select(actor);
     sql.push("j.id = ").push_bind(job.0);
     fetch(app, actor, sql).await?.pop().filter(|job| job.open).ok_or(Error::NotFound("job"))
 }
 
-pub async fn detail(app: &App, actor: &Actor, id: JobId) -> Result<JobDetail> {
+pub async fn detail(app: &App, actor: &Actor, id: impl Into<Number>) -> Result<JobDetail> {
     let job = one(app, actor, id).await?;
     let script = sqlx::query_scalar("SELECT script FROM submissions WHERE id = ?").bind(job.first().0);
     let (folder, history) = (super::folder(job.first()), history::of(app, &job).await?);

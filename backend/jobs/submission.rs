@@ -15,6 +15,7 @@ use serde_json::Value;
 
 /// More edits than any fixes have.
 pub const MAX_EDITS: usize = 50;
+const LOOK: std::time::Duration = std::time::Duration::from_secs(2);
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
 #[derive(Default, Deserialize)]
@@ -41,7 +42,7 @@ pub struct Submission {
     pub arguments: Vec<String>,
     /// The name of the script's file, which names a job that has no other name.
     pub file: Option<String>,
-    /// Where sbatch was called. A linked account's job starts there, if that is in its home.
+    /// Where sbatch was called. A linked account's job starts there, if a job can see it.
     pub directory: Option<String>,
 }
 
@@ -127,13 +128,20 @@ impl Submission {
     }
 
     /// With what sbatch takes from the way in which it was called.
-    pub fn draft_for(&self, site: &Site, owner: &Owner) -> Draft {
+    pub async fn draft_for(&self, site: &Site, owner: &Owner) -> Draft {
+        // sbatch may have been called on another machine. A folder that the server may not enter is there.
+        let is_here = match &self.directory {
+            Some(path) if site.is_slurm() && path.starts_with('/') => {
+                !matches!(tokio::time::timeout(LOOK, tokio::fs::try_exists(path)).await, Ok(Ok(false)))
+            }
+            _ => false,
+        };
         let mut draft = self.draft(site);
         let request = &draft.script.request;
         let directory = owner.link.as_ref().and(self.directory.as_ref()).and_then(|directory| {
             let home = owner.home();
             let whole = absolute(&home, directory, request.text("chdir").unwrap_or("."));
-            Path::new(directory).starts_with(&home).then(|| Edit::set("chdir", whole))
+            (is_here || Path::new(directory).starts_with(&home)).then(|| Edit::set("chdir", whole))
         });
         let edits = Vec::from_iter(directory);
         if !edits.is_empty() && !draft.script.text().is_empty() && request.edited(&edits).is_some() {

@@ -5,12 +5,12 @@ use axum::extract::{Path, Query};
 use frontend::Form;
 use frontend::data::{Job, Paged, Project, Range};
 use frontend::pages::{allocations as allocations_page, job, project, projects};
-use scheduler_bridge::units::JobId;
 use serde::Deserialize;
 
 use super::{allocations, invitations, manage, query, refunds};
 use crate::error::Result;
 use crate::input::short_name;
+use crate::jobs::number::Number;
 use crate::web::{After, Caller, Fields, Member, Posted, Reply};
 use crate::{jobs, requests, usage};
 
@@ -80,7 +80,7 @@ pub async fn amend(visit: Member, Path(name): Path<String>, posted: Posted) -> R
     changed(&visit, &name, outcome, posted, "The allocation is changed.").await
 }
 
-pub async fn refund(visit: Member, Path(id): Path<JobId>, posted: Posted) -> Reply {
+pub async fn refund(visit: Member, Path(id): Path<Number>, posted: Posted) -> Reply {
     match refunds::refund(&visit.app, &visit.actor, id, &posted.form, visit.now).await {
         Ok(()) => visit.done(&format!("/jobs/{id}"), "The job is refunded."),
         Err(error) => {
@@ -90,7 +90,7 @@ pub async fn refund(visit: Member, Path(id): Path<JobId>, posted: Posted) -> Rep
     }
 }
 
-pub async fn api_refund(call: Caller, Path(id): Path<JobId>, fields: Fields) -> Result<Json<Job>> {
+pub async fn api_refund(call: Caller, Path(id): Path<Number>, fields: Fields) -> Result<Json<Job>> {
     refunds::refund(&call.app, &call.actor, id, &fields.among(&["hours", "reason"])?, call.now).await?;
     jobs::query::one(&call.app, &call.actor, id).await.map(Json)
 }

@@ -13,7 +13,7 @@ use crate::audit::By;
 use crate::db::{Columns, Connection, Db, word};
 use crate::error::{Error, Result};
 use crate::input::Check;
-use crate::jobs::cancel::{self, Jobs};
+use crate::jobs::cancel;
 use crate::mail::{Letter, Post};
 use crate::requests;
 
@@ -83,8 +83,7 @@ pub async fn set(
             .execute(&mut *db)
             .await?;
         requests::store::lapse_in(db, project, id, by).await?;
-        cancel::all(db, Jobs::OfMember(id, project), "Cancelled, because its owner was removed from the project.")
-            .await?;
+        cancel::all(db, id, Some(project), "Cancelled, because its owner was removed from the project.", by.at).await?;
     }
     if role != Some(Role::Lead) {
         let delete = sqlx::query("DELETE FROM invitations WHERE project_id = ? AND invited_by = ?");

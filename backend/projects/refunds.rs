@@ -15,6 +15,7 @@ use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::Check;
 use crate::jobs;
+use crate::jobs::number::Number;
 use crate::mail::Letter;
 use crate::usage::totals;
 
@@ -65,7 +66,7 @@ pub async fn apply(
 }
 
 /// The field `refunded`, if given, is what the admin saw refunded so far, so that a double click refunds once.
-pub async fn refund(app: &App, actor: &Actor, id: JobId, form: &Form, now: i64) -> Result {
+pub async fn refund(app: &App, actor: &Actor, id: Number, form: &Form, now: i64) -> Result {
     actor.require_admin()?;
     let job = jobs::query::one(app, actor, id).await?;
     let id = job.id;

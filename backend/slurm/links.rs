@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_PAIRS: usize = 10_000;
+const HEADINGS: &str =
+    "account address e-mail email login mail name or portal sign-in slurm unix unix_account user username";
 
 /// Each imported user, with the one sign-in that has the same name or an address that begins so. That is only a guess.
 pub async fn suggestions(app: &App, actor: &Actor) -> Result<String> {
@@ -35,7 +37,12 @@ async fn check(app: &App, row: &mut LinkRow) -> Result {
         false => store::by_username(&mut db, &row.username).await?,
     };
     let user = user.filter(|user| user.account.status == Status::Active);
-    let user = user.ok_or_else(|| Error::invalid("", format!("No active account is “{}”.", brief(&row.username))))?;
+    let user = user.ok_or_else(|| {
+        Error::invalid(
+            "",
+            format!("No active account is “{}”. The Unix account comes first on a line.", brief(&row.username)),
+        )
+    })?;
     let account = &user.account;
     (row.username, row.person) = (account.username.clone(), format!("{}, {}", account.name, account.email));
     if let Some(linked) = &account.unix_account {
@@ -53,15 +60,31 @@ async fn check(app: &App, row: &mut LinkRow) -> Result {
     unix::check_usable(app, &user, Some(&row.unix_account)).await
 }
 
+/// Of a line. If it has more than two and one address, the address stands for all after the first.
+fn words(line: &str) -> Vec<&str> {
+    let is_divider = |c: char| c.is_whitespace() || ",;|\"\u{feff}:=<>".contains(c);
+    let mut words =
+        Vec::from_iter(line.split('#').take(1).flat_map(|line| line.split(is_divider)).filter(|word| !word.is_empty()));
+    if line.contains("slurm:") {
+        words.retain(|word| *word != "slurm");
+    }
+    match Vec::from_iter(words.iter().skip(1).filter(|word| word.contains('@')))[..] {
+        [address] => vec![words[0], address],
+        _ => words,
+    }
+}
+
 /// With `apply`, links those rows that have no problem. A line with one word is someone who is left for later.
 pub async fn take(app: &App, actor: &Actor, list: &str, apply: bool, now: i64) -> Result<Vec<LinkRow>> {
     link_for(app, actor)?;
-    let is_divider = |c: char| c.is_whitespace() || ",;|\"\u{feff}".contains(c);
     let lines = list.replace("\r\n", "\n");
-    let lines = lines
-        .split(['\n', '\r'])
-        .map(|line| line.split(is_divider).filter(|word| !word.is_empty()).collect::<Vec<_>>());
-    let lines: Vec<_> = (1..).zip(lines).filter(|(_, words)| words.len() > 1).take(MAX_PAIRS + 1).collect();
+    let lines = (1..).zip(lines.split(['\n', '\r']).map(words)).filter(|(_, words)| words.len() > 1);
+    let mut lines: Vec<_> = lines.take(MAX_PAIRS + 2).collect();
+    if lines.first().is_some_and(|(_, words)| {
+        words.iter().all(|word| HEADINGS.split(' ').any(|each| word.eq_ignore_ascii_case(each)))
+    }) {
+        lines.remove(0);
+    }
     if !(1..=MAX_PAIRS).contains(&lines.len()) {
         let rule = format!("Give 1 to {MAX_PAIRS} lines, each with a Unix account and then a user name or an address.");
         return Err(Error::invalid("list", rule));

@@ -13,9 +13,12 @@ use super::identify::{self, Kinship, Known};
 use crate::db::Connection;
 use crate::error::Result;
 use crate::exceptions::extension;
-use crate::jobs::{record, requeue, store};
+use crate::jobs::{cancel, record, requeue, store};
 use crate::projects::ledger::{self, Entry};
 use crate::projects::{AllocationId, manage};
+
+const UNSTARTED: &str =
+    "Slurm could not start it. Most often the folder for its log is missing, or cannot be written on the node.";
 
 pub struct Mirror<'a> {
     pub db: &'a mut Connection,
@@ -148,7 +151,10 @@ impl Mirror<'_> {
         }
         let mut job = match found {
             Some(job) => job,
-            None => identify::add(self.db, self.site, seen, queued.output(), self.now).await?,
+            None => {
+                let job = identify::add(self.db, self.site, seen, queued.output(), self.now).await?;
+                cancel::if_swept(self.db, job.job()).await.map(|()| job)?
+            }
         };
         let (id, later) = (job.job(), job.slurm_submitted_at.is_some_and(|latest| seen.submitted_at > latest));
         if job.state == "RUNNING" && (later || phase != Phase::Running) {
@@ -238,6 +244,7 @@ impl Mirror<'_> {
         };
         let attempt = self.add_attempt(Run { job: id, restarts }, seen, &bill, key).await?;
         let (seconds, exited) = (row.elapsed_seconds, matches!(state, JobState::Completed | JobState::Failed));
+        let exited = exited && !row.failed_to_start();
         let outcome = Outcome { exit_code: exited.then_some(row.exit_code), ..Outcome::new(state, None) };
         let (ended_at, amounts) = (
             row.ended_at.max(started_at + seconds),
@@ -250,6 +257,7 @@ impl Mirror<'_> {
                 self.run("UPDATE jobs SET state = 'PENDING', restarts = restarts + 1 WHERE id = ?", id).await.map(drop)
             }
             () if goes_on || state == JobState::Requeued => self.put_back(&job, ended_at).await,
+            () if row.failed_to_start() => record::close(self.db, id, state, Some(UNSTARTED), ended_at).await,
             () => record::close(self.db, id, state, explanation(seen, state, None).as_deref(), ended_at).await,
         }
     }

@@ -15,6 +15,7 @@ use crate::error::Result;
 /// So that a burst of orders makes few calls.
 const GATHER: Duration = Duration::from_millis(200);
 const MOST_CALLS: usize = 12;
+const REFUSED: &str = "Slurm refused an order";
 
 #[derive(sqlx::FromRow)]
 struct Marked {
@@ -52,14 +53,14 @@ async fn settle(app: &App, link: &Link, order: Order, jobs: &[JobId], refusal: O
         Order::Requeue if refusal.is_some() => {
             ("stop = nullif(stop, 'requeue'), reason = iif(stop = 'requeue', NULL, reason)", 0)
         }
-        _ if refusal.is_some() => ("stop = stop", 0),
-        _ => return Ok(()),
+        _ => ("stop = stop", 0),
     };
     let mut tx = app.db.write().await?;
     let update = sqlx::query(sqlx::AssertSqlSafe(format!(
-        "UPDATE jobs SET {change}, notice = coalesce(?1, notice) WHERE +ended_at IS NULL AND id IN (SELECT value FROM json_each(?2))"
+        "UPDATE jobs SET {change}, notice = coalesce(?1, iif(notice LIKE '{REFUSED}%', NULL, notice))
+         WHERE +ended_at IS NULL AND id IN (SELECT value FROM json_each(?2))"
     )));
-    let notice = refusal.map(|refusal| format!("Slurm refused an order: {refusal}"));
+    let notice = refusal.map(|refusal| format!("{REFUSED}: {refusal}"));
     update.bind(notice).bind(serde_json::to_string(jobs)?).bind(value).execute(&mut *tx).await?;
     {
         let mut pulse = link.pulse();

@@ -39,11 +39,13 @@ pub struct Report {
 }
 
 impl Report {
+    fn failed(&self) -> bool {
+        self.managing && !self.steps.iter().all(Step::may_wait)
+    }
+
     pub fn alarm(&self) -> Option<&'static str> {
         match () {
-            () if self.managing && !self.steps.is_empty() => {
-                Some("Some decisions have failed to reach Slurm, and do not bind over SSH.")
-            }
+            () if self.failed() => Some("Some decisions have failed to reach Slurm, and do not bind over SSH."),
             () if self.findings.iter().any(|finding| finding.grave) => Some("Slurm's setup needs mending."),
             () => None,
         }
@@ -93,8 +95,8 @@ fn strangers(plan: &Plan) -> Option<Finding> {
     let all = listed(named.chain(more), "and");
     (!plan.strangers.is_empty()).then(|| {
         Finding::warning(format!(
-            "Slurm has {all}, who are no members in the portal. They can spend those projects' hours, and are left \
-             alone. Run `gpuport admin adopt-slurm` to make them members, or remove them with sacctmgr."
+            "These users have an association in Slurm and no membership in the portal: {all}. They can spend the \
+             project's hours, and are left alone. Run `gpuport admin adopt-slurm` to make them members, or remove them with sacctmgr."
         ))
     })
 }
@@ -151,7 +153,7 @@ impl Round<'_> {
         Ok(Ok(Report {
             checked_at: Some(self.now),
             about: format!("{}, Slurm {}", self.setup.cluster(), self.setup.version()),
-            failure: failure.filter(|_| !plan.steps.is_empty()).map(|failure| failure.cause),
+            failure: failure.filter(|_| !plan.steps.iter().all(Step::may_wait)).map(|failure| failure.cause),
             steps: plan.steps,
             associations: actual.all.into_keys().collect(),
             managing,
@@ -172,7 +174,8 @@ async fn turn(app: &App, link: &Link, last: &mut Option<(Decisions, Instant, Opt
     drop(db);
     let (decisions, report) = ((wanted.without_amounts(), amounts, managing), link.report.borrow().clone());
     // What has failed is tried again sooner.
-    let pause = link.period * if report.failure.is_some() { ROUTINE / 4 } else { ROUTINE };
+    let pause = link.period
+        * if report.failure.is_some() || (report.managing && !report.steps.is_empty()) { ROUTINE / 4 } else { ROUTINE };
     let recent = last.as_ref().filter(|(_, at, _)| at.elapsed() < pause);
     if recent.is_some_and(|(decided, ..)| *decided == decisions) {
         return Ok(());
@@ -217,7 +220,7 @@ pub async fn state(app: &App, actor: &Actor) -> Result<SlurmState> {
         silence: app.scheduler.silence(),
         checked_at: report.checked_at.map(clock::time),
         findings: report.findings.clone(),
-        failed: managing && report.managing && !report.steps.is_empty(),
+        failed: managing && report.failed(),
         plan: report.steps.iter().map(Step::in_words).collect(),
         plan_version: report.version(),
         failure: report.failure.clone(),

@@ -32,7 +32,7 @@ impl Cluster {
         for (id, name) in (OPERATOR_UID..).zip(USERS) {
             fs::create_dir(this.path(name)).unwrap();
             chown(this.path(name), Some(id), Some(id)).unwrap();
-            users += &format!("{name}:x:{id}:{id}::{}:/bin/bash\n", this.path(name).display());
+            users += &format!("{name}:*:{id}:{id}::{}:/bin/bash\n", this.path(name).display());
             groups += &format!("{name}:x:{id}:\n");
         }
         for (name, text) in [("passwd", users), ("group", groups), ("calls", String::new())] {

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use scheduler_bridge::host::Listing;
 use scheduler_bridge::scheduler::JobState;
-use scheduler_bridge::units::{GpuSeconds, grouped};
+use scheduler_bridge::units::GpuSeconds;
 
 use super::job_history::history_cards;
 use crate::data::{Hold, Job, JobProgress, LogPiece};
@@ -90,7 +90,7 @@ fn summary(job: &Job, no_requeue: bool) -> AnyView {
 }
 
 fn amount(amount: GpuSeconds) -> AnyView {
-    two_lines(format!("{} GPU-hours", amount.in_hours()), format!("{} GPU-seconds", grouped(amount.0.unsigned_abs())))
+    two_lines(format!("{} GPU-hours", amount.in_hours()), counted(amount.0, "GPU-second"))
 }
 
 fn details(job: &Job) -> AnyView {

@@ -19,7 +19,7 @@ fn health(state: &SlurmState) -> AnyView {
         _ if state.checked_at.is_none() => (Tone::Neutral, "Not read yet"),
         Some(finding) if finding.grave => (Tone::Bad, "Needs mending"),
         Some(_) => (Tone::Warning, "Works, with warnings"),
-        None => (Tone::Good, "Sound"),
+        None => (Tone::Good, "Working"),
     };
     let about = state.checked_at.map(|at| quiet(format!("{}. Last checked at {}.", state.cluster, moment(at))));
     let silence = state.silence.as_ref().map(|silence| notice(Tone::Bad, silence.cause.clone()));
@@ -104,8 +104,8 @@ fn head() -> AnyView {
 }
 
 pub fn links(form: Form, preview: Option<Vec<LinkRow>>) -> Page {
-    let about = "One a line: a Unix account, and then a user name or an address. A line with one word is passed over. \
-        What is filled in is a guess from names that people chose themselves, so check who each one is.";
+    let about = "One a line: a Unix account, and then a user name or an address, as in “jdoe jdoe@example.org”. A line \
+        with one word is passed over. Any pair that is filled in is a guess from names that people chose themselves, so check who each one is.";
     let fields = [
         quiet(about),
         form.field("list", "Links").optional().textarea(10, "code"),

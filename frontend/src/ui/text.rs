@@ -2,7 +2,7 @@
 
 use chrono::Datelike;
 use leptos::prelude::*;
-use scheduler_bridge::units::{MebiBytes, Minutes};
+use scheduler_bridge::units::{MebiBytes, Minutes, grouped};
 
 use crate::data::Time;
 use crate::frame::frame;
@@ -64,6 +64,6 @@ pub fn memory(size: MebiBytes) -> String {
 pub fn counted(count: impl Into<i64>, noun: &str) -> String {
     match count.into() {
         1 => format!("1 {noun}"),
-        count => format!("{count} {noun}s"),
+        count => format!("{} {noun}s", grouped(count.unsigned_abs())),
     }
 }

@@ -28,6 +28,8 @@ const JOB_TOOLS: [(&str, &str); 3] = [
 
 /// An empty folder, since making one follows no link that the server may have put there.
 const SLURM_MARK: &str = "slurm";
+/// Tells a data folder from any other that has a `state` in it.
+const MARK: &str = "gpuport-data";
 
 /// A data folder, locked against a second gpuport for as long as this value lives.
 pub struct DataDir {
@@ -51,6 +53,10 @@ impl DataDir {
     /// Where the database and the admin socket are: the one folder, besides the spool, that the server can write.
     pub fn state_in(data_dir: &Path) -> PathBuf {
         data_dir.join("state")
+    }
+
+    pub fn is_one(path: &Path) -> io::Result<bool> {
+        path.join(MARK).try_exists()
     }
 
     pub fn is_for_slurm(data_dir: &Path) -> bool {
@@ -77,7 +83,7 @@ impl DataDir {
         let owner = this.path.metadata().map_err(failed)?.uid();
         let names: Vec<_> =
             fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
-        let used = Self::state_in(&this.path).is_dir();
+        let used = Self::is_one(&this.path).map_err(failed)?;
         let may_precede_data = |name: &Path| name == "lost+found" || name.extension().is_some_and(|end| end == "toml");
         if !used && !names.iter().all(|name| may_precede_data(name.as_ref())) {
             return Err(StartError::Occupied(this.path));
@@ -119,6 +125,7 @@ impl DataDir {
         .map_err(io::Error::other)?;
         let (uid, gid) = self.policy()?.map(|policy| policy.server_ids(engine)).transpose()?.unzip();
         provide(&self.path, uid.map(|_| 0), gid, if uid.is_some() { 0o750 } else { 0o700 })?;
+        self.private_file(MARK, "")?;
         provide(&state, uid, gid, 0o700)?;
         provide(&self.path.join("spool"), uid, gid, 0o700)?;
         if engine == Engine::Slurm {

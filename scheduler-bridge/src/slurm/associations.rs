@@ -39,6 +39,11 @@ impl Associations {
         self.all.get(&(account.into(), user.into()))
     }
 
+    /// The accounts that have others below them.
+    pub fn parents(&self) -> BTreeSet<&str> {
+        self.all.iter().filter(|((_, user), _)| user.is_empty()).map(|(_, each)| each.parent.as_str()).collect()
+    }
+
     /// For reading back budgets that were worked out from the `earlier` usage.
     pub fn with_usage_of(mut self, earlier: &Self) -> Self {
         for (key, each) in &mut self.all {

@@ -132,14 +132,17 @@ impl Setup {
     /// What keeps the portal's budgets and types from binding as they should.
     pub fn loopholes(&self, wanted: &Wanted, associations: &Associations) -> Vec<Finding> {
         let parents =
-            associations.all.values().map(|each| &each.parent).filter(|name| wanted.accounts.contains_key(*name));
-        let parents = BTreeSet::from_iter(parents);
+            Vec::from_iter(associations.parents().into_iter().filter(|name| wanted.accounts.contains_key(*name)));
         let typed = Vec::from_iter(
             wanted.accounts.iter().filter(|(_, each)| !each.barred_types.is_empty()).map(|(name, _)| name),
         );
         let found = [
             (!parents.is_empty()).then(|| {
-                format!("The accounts below {} count against its budget in Slurm, and stop when that is spent.", listed(parents, "and"))
+                format!(
+                    "There are accounts below {}, so the budget is set on each member instead. Over SSH, several members \
+                     at once can overdraw it.",
+                    listed(parents, "and")
+                )
             }),
             (!typed.is_empty()).then(|| {
                 format!(

@@ -133,6 +133,11 @@ impl Ended {
         self.job.state == "RESIZING"
     }
 
+    /// Slurm records that as the signal 53.
+    pub fn failed_to_start(&self) -> bool {
+        self.exit_code == 128 + 53 && self.elapsed_seconds < 60 && self.job.state == "FAILED"
+    }
+
     /// If a job's end reaches slurmdbd before its start, it first has a record with no array, name or folder.
     pub fn is_stub(&self) -> bool {
         self.job.directory.is_empty()

@@ -106,7 +106,7 @@ impl Wanted {
 
     /// Each thing with its value, and by how much that may be off.
     fn values(&self, charge: &Charge, actual: &Associations) -> BTreeMap<Thing, (i64, i64)> {
-        let mut values = BTreeMap::new();
+        let (mut values, parents) = (BTreeMap::new(), actual.parents());
         let budget = |account: &str, user: &str, left: i64| {
             let used = actual.get(account, user).map_or(0, |each| each.gpu_minutes_used);
             // Decay would soon open a gap below any other limit.
@@ -114,16 +114,24 @@ impl Wanted {
         };
         for (name, account) in &self.accounts {
             values.insert(Thing::new(name, "", EXISTS), (1, 0));
-            values.extend(account.gpu_minutes.map(|left| budget(name, "", left)));
-            values.extend(
-                account
-                    .barred_types
-                    .iter()
-                    .map(|each| (Thing::new(name, "", &format!("GrpTRES=gres/gpu:{each}")), (0, 0))),
-            );
+            // An account's limits bind all accounts below it too. If it has any, each member gets them instead.
+            let is_parent = parents.contains(name.as_str());
+            let barred = |user: &str| {
+                Vec::from_iter(
+                    account
+                        .barred_types
+                        .iter()
+                        .map(|each| (Thing::new(name, user, &format!("GrpTRES=gres/gpu:{each}")), (0, 0))),
+                )
+            };
+            if !is_parent {
+                values.extend(account.gpu_minutes.map(|left| budget(name, "", left)).into_iter().chain(barred("")));
+            }
             for (user, Member { gpu_minutes, raise }) in &account.members {
                 values.insert(Thing::new(name, user, EXISTS), (1, 0));
-                values.extend(gpu_minutes.map(|left| budget(name, user, left)));
+                let left = account.gpu_minutes.filter(|_| is_parent).into_iter().chain(*gpu_minutes).min();
+                values.extend(left.map(|left| budget(name, user, left)));
+                values.extend(if is_parent { barred(user) } else { Vec::new() });
                 values.extend(raise.qos.iter().map(|qos| (Thing::new(name, user, &format!("QOS={qos}")), (1, 0))));
                 let raised = [
                     ("MaxWall", raise.time_minutes.map(|limit| limit.0)),
@@ -228,6 +236,11 @@ impl Step {
         self.thing.limit == BUDGET && self.from > Some(0) && self.to > Some(0)
     }
 
+    /// Slurm refuses a removal while the member has jobs. They are blocked meanwhile, so it has not failed.
+    pub fn may_wait(&self) -> bool {
+        self.thing.limit == EXISTS && self.to.is_none()
+    }
+
     pub fn in_words(&self) -> String {
         let Thing { account, user, limit } = &self.thing;
         let whom = if user.is_empty() { account.clone() } else { format!("{user} in {account}") };
@@ -239,7 +252,7 @@ impl Step {
         match (limit.as_str(), limit.strip_prefix("QOS="), self.to) {
             (EXISTS, ..) if user.is_empty() => format!("Add the account {account}"),
             (EXISTS, _, Some(_)) => format!("Add {user} to {account}"),
-            (EXISTS, _, None) => format!("Remove {user} from {account}"),
+            (EXISTS, _, None) => format!("Remove {user} from {account}, once their jobs there are gone"),
             (BUDGET, ..) => {
                 format!("Set the GPU-minutes (GrpTRESMins) of {whom} from {} to {}", shown(self.from), shown(self.to))
             }

@@ -19,7 +19,10 @@ const REASONS: [(&str, &str); 21] = [
     ("PartitionNodeLimit PartitionConfig BadConstraints", "No nodes of its partition fit what it asks for"),
     ("InvalidAccount AccountNotAllowed", "Its project may not be used for it"),
     ("InvalidQOS QOSNotAllowed", "Its QoS may not be used for it"),
-    ("AssocGrpGRESMinutes", "Its project has too few GPU-hours left for its whole time limit. A top-up lets it go"),
+    (
+        "AssocGrpGRESMinutes",
+        "Its project, or its owner's share, has too few GPU-hours left for its whole time limit. It needs a shorter limit, or more hours",
+    ),
     ("QOSGrpGRESMinutes", "Its QoS has too few GPU-hours left for its whole time limit"),
     ("Cleaning", "Its last run is being cleaned up"),
     ("Prolog", "Its nodes are being prepared"),

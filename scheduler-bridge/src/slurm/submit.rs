@@ -24,7 +24,10 @@ use crate::rules::Needs;
 use crate::script::Script;
 
 /// A job inherits `module`, as it would from a login shell.
-const WITH_MODULES: &str = concat!(include_str!("../../job-tools/modules"), "export -f module ml\nexec \"$@\"");
+const WITH_MODULES: &str = concat!(include_str!("../../job-tools/modules"), "export -f module ml\n");
+/// Before 23.02, Slurm does not make a log's folder.
+const WITH_FOLDERS: &str =
+    r#"for log in "$1" "$2"; do [[ -d ${log%/*}/ ]] || mkdir -p -- "${log%/*}" 2>&-; done; exec "${@:3}""#;
 
 /// `folder` is the job's own.
 pub fn script_path(folder: &str) -> String {
@@ -40,6 +43,8 @@ pub struct Batch {
     /// These override the script's.
     pub options: Vec<String>,
     arguments: Vec<String>,
+    /// Full paths, or nothing where the folder depends on the job.
+    logs: [String; 2],
     patience: Duration,
 }
 
@@ -86,9 +91,15 @@ impl Commands {
         // Slurm would take a tilde for the name of a folder.
         let logs = ["output", "error"]
             .map(|option| Some((option, format!("{home}/{}", request.text(option)?.strip_prefix("~/")?))));
+        let directory = absolute(&home, &home, request.text("chdir").unwrap_or(&folder));
+        let paths = ["output", "error"].map(|option| {
+            let path = request.text(option).map(|path| absolute(&home, &directory, path));
+            path.filter(|path| path.rsplit_once('/').is_some_and(|(folder, _)| !folder.contains(['%', '\\'])))
+                .unwrap_or_default()
+        });
         let options = [
             Some(("account", needs.account.clone())),
-            Some(("chdir", absolute(&home, &home, request.text("chdir").unwrap_or(&folder)))),
+            Some(("chdir", directory)),
             unless_given("time", needs.time_limit.slurm()),
             unless_given("partition", needs.partitions.join(",")),
             unless_given("kill-on-invalid-dep", "yes".into()),
@@ -101,6 +112,7 @@ impl Commands {
                 .map(|(option, value)| format!("--{option}={value}"))
                 .collect(),
             script: script.edited(&edits).text().into(),
+            logs: paths,
             patience: self.patience,
             owner,
             folder,
@@ -138,7 +150,8 @@ impl Batch {
         };
 
         let mut command = Command::new("/bin/bash");
-        command.args(["--norc", "-c", WITH_MODULES, "sbatch"]).arg(tools.join("sbatch")).arg("--parsable");
+        command.args(["--norc", "-c", &format!("{WITH_MODULES}{WITH_FOLDERS}"), "sbatch"]).args(&self.logs);
+        command.arg(tools.join("sbatch")).arg("--parsable");
         command.args(&self.options).arg(home.join(&path)).args(&self.arguments).env_clear().envs(environment()).envs([
             ("PATH", format!("{own}{usual}:/usr/local/cuda/bin:{}/.local/bin", home.display())),
             ("HOME", home.display().to_string()),
