@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 const TARGET: &str = "wasm32-unknown-unknown";
-const STYLES: [&str; 6] = ["base", "layout", "components", "forms", "job-form", "data"];
+const STYLES: [&str; 9] = ["base", "layout", "components", "forms", "job-form", "data", "charts", "cluster", "print"];
 
 /// Appended to the generated bindings, so that loading the module wakes the islands with no inline script.
 const WAKE: &str = "\nimport * as islands from './islands.js';\n__wbg_init().then(() => wake(islands));\n";

@@ -8,6 +8,7 @@ use crate::app::App;
 use crate::error::Result;
 use crate::jobs::requeue;
 use crate::projects::warnings;
+use crate::usage::{statement, totals};
 use crate::{clock, exceptions, mail};
 
 const TURN: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ async fn write_letters(app: &App, now: i64) -> Result {
         warnings::send_due(app, now).await,
         exceptions::remind_due(app, now).await,
         mail::digest::send_if_due(app, now).await,
+        statement::send_due(app, now).await,
     ];
     outcomes.into_iter().collect()
 }
@@ -41,5 +43,9 @@ async fn repeat<F: Future<Output = Result>>(chore: impl Fn(i64) -> F) {
 
 /// Letters quote logs, which may be slow to read, so nothing that must end on time waits for them.
 pub async fn run(app: App) {
-    tokio::join!(repeat(|now| end_what_is_over(&app, now)), repeat(|now| write_letters(&app, now)));
+    tokio::join!(
+        repeat(|now| end_what_is_over(&app, now)),
+        repeat(|now| write_letters(&app, now)),
+        repeat(|_| totals::catch_up(&app.db))
+    );
 }

@@ -48,4 +48,11 @@ macro_rules! internal {
     )*};
 }
 
-internal!(sqlx::Error, std::io::Error, serde_json::Error, askama::Error, tower_sessions::session::Error);
+internal!(
+    postcard::Error,
+    sqlx::Error,
+    std::io::Error,
+    serde_json::Error,
+    askama::Error,
+    tower_sessions::session::Error
+);

@@ -131,6 +131,8 @@ CREATE TABLE jobs (
     mail TEXT NOT NULL,
     -- It came to Slurm another way than through the portal.
     direct INTEGER NOT NULL DEFAULT 0,
+    -- It was entered after its end, and has no files.
+    imported INTEGER NOT NULL DEFAULT 0,
     -- The id that users know, which an array's tasks share, and the task's own.
     slurm_id INTEGER,
     slurm_raw_id INTEGER,
@@ -155,6 +157,8 @@ WHERE ended_at IS NULL AND stop IS NOT NULL;
 
 CREATE INDEX jobs_kept_back ON jobs (not_before)
 WHERE ended_at IS NULL AND not_before IS NOT NULL;
+CREATE INDEX jobs_active_tasks ON jobs (state, submission_id)
+WHERE ended_at IS NULL AND array_index IS NOT NULL;
 CREATE INDEX jobs_by_submission ON jobs (submission_id);
 CREATE INDEX jobs_by_task ON jobs (submission_id, array_index)
 WHERE array_index IS NOT NULL;
@@ -186,7 +190,7 @@ CREATE TABLE active_jobs (
     PRIMARY KEY (user_id, qos)
 ) STRICT, WITHOUT ROWID;
 
-CREATE TRIGGER job_is_counted AFTER INSERT ON jobs BEGIN
+CREATE TRIGGER job_is_counted AFTER INSERT ON jobs WHEN (new.ended_at IS NULL) BEGIN
 INSERT OR IGNORE INTO active_jobs (user_id, qos, jobs) VALUES (new.user_id, new.qos, 0);
 UPDATE active_jobs SET jobs = jobs + 1
 WHERE user_id = new.user_id AND qos = new.qos;
@@ -218,7 +222,7 @@ CREATE TABLE saved_jobs (
 
 CREATE INDEX saved_jobs_by_project ON saved_jobs (project_id);
 
--- One run of a job: the unit of accounting. `ended_at` and the next five are set when it ends.
+-- One run of a job: the unit of accounting. `ended_at` and the next six are set when it ends.
 CREATE TABLE attempts (
     id INTEGER PRIMARY KEY,
     job_id INTEGER NOT NULL REFERENCES jobs,
@@ -252,6 +256,8 @@ CREATE TABLE attempts (
     gpu_seconds INTEGER,
     charged INTEGER,
     peak_memory_mb INTEGER,
+    -- Seconds since the job's submission. One ended attempt of each job has it, and counts for the job.
+    waited INTEGER,
     -- JSON: what its cards' sensors add up to.
     gpu_use TEXT,
     refunded INTEGER NOT NULL DEFAULT 0 CHECK (refunded BETWEEN 0 AND coalesce(charged, 0))
@@ -320,7 +326,7 @@ LEFT JOIN shares AS s ON j.user_id = s.user_id AND s.allocation_id = new.allocat
 WHERE j.id = new.job_id;
 END;
 
-CREATE TRIGGER new_job_holds AFTER INSERT ON jobs WHEN (new.allocation_id IS NOT NULL) BEGIN
+CREATE TRIGGER new_job_holds AFTER INSERT ON jobs WHEN (new.allocation_id IS NOT NULL AND new.ended_at IS NULL) BEGIN
 INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
 VALUES (new.submitted_at, new.allocation_id, 'hold', new.held, new.id);
 END;
@@ -332,19 +338,3 @@ END;
 CREATE TRIGGER ledger_is_never_cut BEFORE DELETE ON ledger BEGIN
 SELECT raise(ABORT, 'the ledger is append-only');
 END;
-
--- Ended attempts, less their refunds, summed by day and by month in the zone of the setting `totals_zone`.
-CREATE TABLE usage_totals (
-    period TEXT NOT NULL CHECK (period IN ('day', 'month')),
-    first_day TEXT NOT NULL,
-    project_id INTEGER NOT NULL REFERENCES projects,
-    user_id INTEGER NOT NULL REFERENCES users,
-    gpu_type TEXT NOT NULL,
-    simulated INTEGER NOT NULL,
-    gpu_seconds INTEGER NOT NULL,
-    charged INTEGER NOT NULL,
-    PRIMARY KEY (period, first_day, project_id, user_id, gpu_type, simulated)
-) STRICT, WITHOUT ROWID;
-
-CREATE INDEX usage_by_user ON usage_totals (user_id, period, first_day, gpu_seconds, charged);
-CREATE INDEX usage_by_project ON usage_totals (project_id, period, first_day, gpu_seconds, charged);

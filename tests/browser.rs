@@ -157,7 +157,7 @@ pub async fn walk(cluster: Option<&Cluster>) {
     for page in ["/", "/projects/starter", "/usage"] {
         browser.open(page).await;
         browser.sees(".figures .held", "0.00").await;
-        let bar = browser.find(".chart rect").await.rectangle().await.unwrap();
+        let bar = browser.find(".chart .series-0").await.rectangle().await.unwrap();
         assert!(bar.2 > 5.0 && bar.3 > 20.0, "{page} has no visible bar: {bar:?}");
     }
     portal

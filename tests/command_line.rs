@@ -65,10 +65,8 @@ async fn the_demo_is_filled_once_and_its_jobs_really_run() {
         assert_eq!(home.all("#hours h3"), [if name == "outsider" { "other" } else { "demo" }]);
     }
     let api = portal.api("member");
-    let year = portal.api("admin").get("/usage?range=12m&by=gpu_type").await;
-    assert!(
-        year["groups"][0]["charged_by_period"].as_array().unwrap()[..11].iter().all(|month| month.as_i64() > Some(0))
-    );
+    let year = portal.api("admin").get("/usage?range=12m&by=month").await;
+    assert!(year["rows"].as_array().unwrap()[..11].iter().all(|month| month["charged_gpu_seconds"].as_i64() > Some(0)));
     let live = until("a demo job runs", async || {
         api.get("/jobs?state=active").await["items"].as_array()?.last()?["id"].as_i64()
     })

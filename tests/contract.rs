@@ -137,6 +137,8 @@ impl Contract<'_> {
     async fn sbatch_prints_the_id_that_the_job_sees_and_waits(&self) {
         let mut sbatch = self.portal.program();
         sbatch.args(["sbatch", "--parsable", "--wait", "-G", "a800:1", "--wrap", "echo $SLURM_JOB_ID; exit 7"]);
+        // On Slurm, the job starts where sbatch is called.
+        self.cluster.map(|cluster| sbatch.current_dir(cluster.root("mkdir -m 777 scratch; realpath scratch")));
         let output =
             sbatch.env("GPUPORT_URL", &self.portal.url).env("GPUPORT_TOKEN", &self.api.token).output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();

@@ -129,7 +129,7 @@ async fn bad_requests_get_one_shape_of_error() {
     let cases = [
         (api.request(Method::GET, "/nothing"), 404, "no such API call"),
         (api.request(Method::GET, "/jobs/one"), 404, "no such"),
-        (api.request(Method::GET, "/jobs?state=odd"), 400, "odd"),
+        (api.request(Method::GET, "/jobs?state=odd"), 422, "odd"),
         (api.request(Method::DELETE, "/jobs"), 405, "method"),
         (api.request(Method::POST, "/jobs").body("{"), 415, "application/json"),
         (api.request(Method::POST, "/jobs").json(&json!({ "comand": "true" })), 422, "comand"),

@@ -132,9 +132,9 @@ async fn an_untyped_job_holds_at_the_dearest_price_and_pays_for_the_card_that_it
     assert!(job["gpu_type"] == "small" && (3..10).contains(&seconds(&job)), "{job}");
     let charged = (2 * seconds(&job) * 750 + 500) / 1000;
     assert_eq!(api.balance("starter").await, [charged, 0, 3_600_000 - charged]);
-    let usage = &api.get("/usage?by=gpu_type&range=12m").await["groups"][0];
+    let usage = &api.get("/usage?by=gpu_type&range=12m").await["rows"][0];
     assert_eq!(
-        (&usage["name"], &usage["gpu_seconds"], &usage["charged_gpu_seconds"]),
+        (&usage["gpu_type"], &usage["gpu_seconds"], &usage["charged_gpu_seconds"]),
         (&json!("small"), &job["gpu_seconds"], &json!(charged))
     );
 }
@@ -183,7 +183,10 @@ async fn lists_are_paged_without_gaps() {
         .flat_map(|page| page["items"].as_array().unwrap())
         .map(|job| job["id"].as_i64().unwrap());
     assert!(ids.eq((1..=60).rev()) && second["next"].is_null());
-    assert_has(&admin.get("/jobs?state=active").await.html, "href=\"?state=active&amp;after=11\"");
+    assert_has(
+        &admin.get("/jobs?state=active").await.html,
+        &format!("href=\"?state=active&amp;after={}\"", first["next"].as_str().unwrap()),
+    );
 }
 
 #[tokio::test]

@@ -64,9 +64,9 @@ pub async fn walk(ordinary: bool) {
     for page in ["/", "/projects/vision", "/usage"] {
         let page = student.get(page).await;
         assert_eq!(page.all(".figures .held dd"), ["0.00"]);
-        assert_has(&page.all(".chart g title").concat(), "GPU-seconds");
+        assert_has(&page.all(".chart .tip").concat(), "GPU-seconds");
     }
-    assert_has(&student.get("/usage.csv").await.html, &format!(",{used},{used},{used}\n"));
+    assert_has(&student.get("/usage.csv").await.html, &format!("\nvision,{used},{used},"));
     portal.admin_says(&["verify"]);
 }
 

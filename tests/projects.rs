@@ -71,11 +71,14 @@ async fn members_see_their_own_use_leads_their_projects_and_outsiders_no_names()
     {
         let usage = portal.api(viewer).get("/usage?by=user").await;
         let mut names: Vec<_> =
-            usage["groups"].as_array().unwrap().iter().map(|group| group["name"].as_str().unwrap()).collect();
+            usage["rows"].as_array().unwrap().iter().map(|group| group["user"].as_str().unwrap()).collect();
         names.sort_unstable();
         assert_eq!(names.join(" "), sees);
     }
-    assert_eq!(portal.logged_in("member").await.get("/projects/starter").await.all(".legend li"), ["member"]);
+    assert_eq!(
+        portal.logged_in("member").await.get("/projects/starter").await.all(".legend [class^=series]"),
+        ["member"]
+    );
 
     let member = portal.api("member");
     let job = member.submit(json!({ "name": "unpublished-idea", "command": "sleep 600" })).await;

@@ -43,7 +43,7 @@ async fn an_amendment_needs_a_reason_and_the_allocation_then_binds_by_type_and_b
     assert_eq!(lead.get("/projects/vision").await["role"], "lead");
 
     let refusal = lead.refusal("/jobs", json!({ "gpu_type": "dear", "command": "true" })).await;
-    assert_has(&refusal, "is for cheap cards only, and this job would get dear. To mend it, use --gres=gpu:cheap:1");
+    assert_has(&refusal, "is for cheap cards only, and this job could get dear. To mend it, use --gres=gpu:cheap:1");
     let job = json!({ "time_limit": "1h", "command": "sleep 600" });
     let replies = futures_util::future::join_all((0..8).map(|_| lead.post("/jobs", job.clone()))).await;
     assert_eq!(replies.iter().filter(|reply| reply.0 == 201).count(), 3, "1.5 hours are three at the cheap price");
@@ -174,7 +174,7 @@ async fn a_job_keeps_its_price_and_a_refund_leaves_its_time_on_the_cards() {
     );
     assert_lacks(&pages.get(&format!("/jobs/{job}")).await.text(), "Refund…");
     let (after, usage) =
-        (api.get("/projects/starter").await["allocation"].clone(), api.get("/usage").await["groups"][0].clone());
+        (api.get("/projects/starter").await["allocation"].clone(), api.get("/usage").await["rows"][0].clone());
     assert_eq!(
         (before["used"].as_i64().unwrap() - 3 * raw, &before["raw"]),
         (after["used"].as_i64().unwrap(), &after["raw"])

@@ -22,7 +22,7 @@ use Role::{Admin, Lead, Member, Outsider, Unapproved, Visitor};
 /// Each route under the roles that it lets in. The job, the saved job, the token, the key, the request and the project
 /// in a path are the member's. The lead is another member of that project.
 const ROUTES: [(&[Role], &str); 11] = [
-    (&[], "GET /ssh-keys/{unix_account}"),
+    (&[], "GET /ssh-keys/{unix_account}, GET /metrics"),
     (&[Unapproved, Outsider, Member, Lead, Admin], "POST /confirm/again"),
     (
         &[Visitor, Unapproved, Outsider, Member, Lead, Admin],
@@ -39,6 +39,9 @@ const ROUTES: [(&[Role], &str); 11] = [
          GET /account/keys, POST /account/keys, POST /account/tokens, POST /invitation,
          GET /jobs, GET /jobs/saved, GET /jobs/new, POST /jobs/new, POST /jobs/check, GET /queue, GET /cluster,
          GET /projects, GET /usage, GET /usage.csv, GET /requests, GET /requests/new/{kind}, POST /requests/new/{kind},
+         GET /usage.json, GET /usage.xlsx, GET /jobs.csv, GET /jobs.json, GET /jobs.xlsx, GET /api/v1/usage.csv,
+         GET /api/v1/usage.xlsx, GET /api/v1/jobs.csv, GET /api/v1/jobs.json, GET /api/v1/jobs.xlsx, GET /cluster/timeline,
+         GET /cluster/nodes/{node}, GET /live/cluster/timeline, GET /live/cluster/nodes/{node}, GET /api/v1/cluster/nodes/{node},
          GET /live/home, GET /live/jobs, GET /live/queue, GET /live/cluster,
          GET /api/v1/jobs, POST /api/v1/jobs, POST /api/v1/jobs/check, POST /api/v1/uploads/{name}, GET /api/v1/queue,
          GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage, GET /api/v1/advice, GET /api/v1/requests,
@@ -53,7 +56,7 @@ const ROUTES: [(&[Role], &str); 11] = [
     (
         &[Lead, Admin],
         "POST /projects/{project}/members, POST /projects/{project}/members/remove, POST /projects/{project}/invitations,
-         POST /projects/{project}/invitations/withdraw",
+         POST /projects/{project}/invitations/withdraw, GET /projects/{project}/statement",
     ),
     (
         &[Member, Admin],
@@ -143,11 +146,13 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
     portal.visitor().register("unapproved", "unapproved@example.org").await.ok();
     assert!(!portal.admin_command(&["token", "unapproved"]).status.success());
     let version = admin.get("/").await.html.split("/static/").nth(1).unwrap()[..16].to_owned();
+    let node = portal.api("member").job(1).await["node"].as_str().unwrap().to_owned();
     let parameters = [
         ("{job}", "1"),
         ("{order}", "cancel"),
         ("{outage}", "1"),
         ("{card}", "0"),
+        ("{node}", &node),
         ("{token}", "1"),
         ("{saved}", "1"),
         ("/advice", "/advice?precision=fp32"),
@@ -183,7 +188,7 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
                 .contains(role);
             let path = parameters.iter().fold(pattern.to_string(), |path, (name, value)| path.replace(name, value));
             let request = || client.request(method.parse::<Method>().unwrap(), &path);
-            let request = if path.starts_with("/api/") || path.starts_with("/ssh-keys/") {
+            let request = if ["/api/", "/ssh-keys/", "/metrics"].iter().any(|start| path.starts_with(start)) {
                 assert_eq!(request().json(&json!({})).send().await.unwrap().status(), 401, "a cookie opens {path}");
                 token.iter().fold(request().json(&json!({})), |request, token| request.bearer_auth(token))
             } else if *method == "POST" {

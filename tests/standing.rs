@@ -51,7 +51,7 @@ async fn suspension_ends_logins_tokens_and_jobs_at_once_and_closing_keeps_the_le
     assert_has(&admin.get("/admin").await.text(), "Nothing waits");
     let usage = admin_api.get("/usage?by=user").await;
     assert!(
-        used > 0 && usage["groups"][0]["name"] == "member" && usage["groups"][0]["charged_gpu_seconds"] == used,
+        used > 0 && usage["rows"][0]["user"] == "member" && usage["rows"][0]["charged_gpu_seconds"] == used,
         "{usage}"
     );
     assert_has(&portal.visitor().register("member", "new@example.org").await.text(), "is taken");

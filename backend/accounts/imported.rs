@@ -4,20 +4,17 @@
 use super::UserId;
 use crate::db::Connection;
 use crate::error::Result;
+use crate::usage::totals;
 
 /// Each moves rows from the user ?1 to the user ?2.
-const MERGE: [&str; 10] = [
+const MERGE: [&str; 8] = [
     "UPDATE attempts SET user_id = ?2 WHERE job_id IN (SELECT id FROM jobs WHERE user_id = ?1)",
     "UPDATE jobs SET user_id = ?2 WHERE user_id = ?1",
     "INSERT OR IGNORE INTO members SELECT project_id, ?2, role FROM members WHERE user_id = ?1",
     "INSERT INTO shares SELECT allocation_id, ?2, taken FROM shares WHERE user_id = ?1
      ON CONFLICT DO UPDATE SET taken = taken + excluded.taken",
-    "INSERT INTO usage_totals SELECT period, first_day, project_id, ?2, gpu_type, simulated, gpu_seconds, charged
-     FROM usage_totals WHERE user_id = ?1
-     ON CONFLICT DO UPDATE SET gpu_seconds = gpu_seconds + excluded.gpu_seconds, charged = charged + excluded.charged",
     "DELETE FROM members WHERE user_id = ?1",
     "DELETE FROM shares WHERE user_id = ?1",
-    "DELETE FROM usage_totals WHERE user_id = ?1",
     "DELETE FROM active_jobs WHERE user_id = ?1",
     "DELETE FROM users WHERE id = ?1",
 ];
@@ -37,9 +34,10 @@ pub async fn holder(db: &mut Connection, unix_account: &str, now: i64) -> Result
 }
 
 /// Gives the user the jobs, usage and projects of the imported one, if the Unix account has one.
-pub(super) async fn merge(db: &mut Connection, unix_account: Option<&str>, into: UserId) -> Result {
+pub async fn merge(db: &mut Connection, unix_account: Option<&str>, into: UserId) -> Result {
     let query = sqlx::query_scalar::<_, i64>("SELECT id FROM users WHERE unix_account = ? AND status = 'imported'");
     let Some(imported) = query.bind(unix_account).fetch_optional(&mut *db).await? else { return Ok(()) };
+    totals::transfer(db, UserId(imported), into).await?;
     for sql in MERGE {
         sqlx::query(sql).bind(imported).bind(into.0).execute(&mut *db).await?;
     }

@@ -5,17 +5,15 @@ use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, PublicKey};
-use subtle::ConstantTimeEq;
 
+use super::tokens::Service;
 use super::{Actor, Recent, SecurityEvent};
 use crate::app::App;
-use crate::db::{Columns, Db, settings};
+use crate::db::{Columns, Db};
 use crate::error::{Error, Result};
-use crate::secret;
 
 const MAX_PER_USER: i64 = 20;
 const MIN_RSA_BYTES: usize = 2048 / 8;
-const TOKEN_SETTING: &str = "ssh_token_hash";
 
 pub fn is_private(text: &str) -> bool {
     text.contains("PRIVATE KEY") || text.contains("PuTTY-User-Key")
@@ -97,22 +95,10 @@ pub async fn list(db: &Db, actor: &Actor) -> Result<Vec<SshKey>> {
     Ok(query.try_map(key).fetch_all(&mut *db.read().await?).await?)
 }
 
-/// The token with which login nodes fetch keys, in place of any earlier one. It opens nothing else.
-pub async fn new_token(db: &Db, actor: &Actor, now: i64) -> Result<String> {
-    actor.require_admin()?;
-    let (token, mut tx) = (format!("gpuport_ssh_{}", secret::random(24)?), db.write().await?);
-    settings::set(&mut tx, TOKEN_SETTING, &hex::encode(secret::hash(&token))).await?;
-    actor.at(now).did(&mut tx, "ssh_key.token_made", "login nodes", serde_json::Value::Null).await?;
-    tx.commit().await.map(|()| token)
-}
-
 /// Lines of `authorized_keys`: none unless an active account is linked to that Unix account.
 pub async fn authorized(db: &Db, token: &str, unix_account: &str) -> Result<String> {
     let mut db = db.read().await?;
-    let expected = settings::get(&mut db, TOKEN_SETTING).await?.unwrap_or_default();
-    if !bool::from(hex::encode(secret::hash(token)).as_bytes().ct_eq(expected.as_bytes())) {
-        return Err(Error::Forbidden("This takes the token that “gpuport admin ssh-token” prints."));
-    }
+    Service::SSH.check(&mut db, token).await?;
     let query = sqlx::query_scalar::<_, String>(
         "SELECT public_key || char(10) FROM users u JOIN ssh_keys k ON k.user_id = u.id
          WHERE unix_account = ? AND status = 'active' ORDER BY k.id",

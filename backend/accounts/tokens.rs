@@ -3,9 +3,10 @@
 use frontend::data::ApiToken;
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
+use subtle::ConstantTimeEq;
 
 use super::{Actor, SecurityEvent, User, UserId};
-use crate::db::{Columns, Db};
+use crate::db::{Columns, Connection, Db, settings};
 use crate::error::{Error, Result};
 use crate::input::Check;
 use crate::mail::Post;
@@ -62,4 +63,46 @@ pub async fn revoke(db: &Db, actor: &Actor, id: i64, now: i64) -> Result {
 pub async fn authenticate(db: &Db, token: &str) -> Result<User> {
     let query = sqlx::query_as("SELECT users.* FROM api_tokens JOIN users ON users.id = user_id WHERE token_hash = ?");
     query.bind(secret::hash(token)).fetch_optional(&mut *db.read().await?).await?.ok_or(Error::Unauthenticated)
+}
+
+/// A token with which other programs read one thing, and nothing else. There is one of each.
+pub struct Service {
+    name: &'static str,
+    event: &'static str,
+    holder: &'static str,
+    refusal: &'static str,
+}
+
+impl Service {
+    pub const SSH: Self = Self {
+        name: "ssh",
+        event: "ssh_key.token_made",
+        holder: "login nodes",
+        refusal: "This takes the token that “gpuport admin ssh-token” prints.",
+    };
+    pub const METRICS: Self = Self {
+        name: "metrics",
+        event: "token.metrics_made",
+        holder: "Prometheus",
+        refusal: "This takes the token that “gpuport admin metrics-token” prints.",
+    };
+
+    fn setting(&self) -> String {
+        format!("{}_token_hash", self.name)
+    }
+
+    /// In place of any earlier one.
+    pub async fn renew(&self, db: &Db, actor: &Actor, now: i64) -> Result<String> {
+        actor.require_admin()?;
+        let (token, mut tx) = (format!("gpuport_{}_{}", self.name, secret::random(24)?), db.write().await?);
+        settings::set(&mut tx, &self.setting(), &hex::encode(secret::hash(&token))).await?;
+        actor.at(now).did(&mut tx, self.event, self.holder, serde_json::Value::Null).await?;
+        tx.commit().await.map(|()| token)
+    }
+
+    pub async fn check(&self, db: &mut Connection, token: &str) -> Result {
+        let expected = settings::get(db, &self.setting()).await?.unwrap_or_default();
+        let is_right = hex::encode(secret::hash(token)).as_bytes().ct_eq(expected.as_bytes());
+        if is_right.into() { Ok(()) } else { Err(Error::Forbidden(self.refusal)) }
+    }
 }

@@ -5,17 +5,18 @@ pub mod settings;
 mod writer;
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use readers::{Reader, Readers};
+pub use readers::Reader;
+use readers::Readers;
 use rustix::fs::{FallocateFlags, fallocate};
 use serde::Serialize;
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, Error as _};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous};
 use sqlx::{ConnectOptions, Row};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, MutexGuard, watch};
 pub use writer::Tx;
 use writer::Writer;
 
@@ -31,6 +32,9 @@ const RESERVE_BYTES: u64 = 64 << 20;
 pub struct Db {
     readers: Readers,
     writer: Writer,
+    bulk: Mutex<()>,
+    /// For large temporary files, which must not be in memory.
+    pub folder: PathBuf,
     /// Closing one would drop SQLite's locks on it.
     _reserved: [File; 2],
 }
@@ -50,14 +54,21 @@ impl Db {
         let options =
             SqliteConnectOptions::new().filename(&path).pragma("temp_store", "MEMORY").disable_statement_logging();
         let writing = options.clone().create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
-        let writing = writing.synchronous(SqliteSynchronous::Full).pragma("secure_delete", "FAST");
+        let writing =
+            writing.synchronous(SqliteSynchronous::Full).pragma("secure_delete", "FAST").pragma("cache_size", "-16000");
         let mut connection = writing.connect().await.with_context(|| format!("cannot open {}", path.display()))?;
         sqlx::migrate!().run(&mut connection).await.with_context(|| format!("cannot use {}", path.display()))?;
         let options = options.read_only(true);
         let readers = Readers::new(futures_util::future::try_join_all((0..READERS).map(|_| options.connect())).await?);
         let log = reserve(&path.with_extension("db-wal"), RESERVE_BYTES)?;
         let index = reserve(&path.with_extension("db-shm"), RESERVE_BYTES / 256)?;
-        Ok(Self { readers, writer: Writer::start(connection), _reserved: [log, index] })
+        Ok(Self {
+            readers,
+            writer: Writer::start(connection),
+            bulk: Mutex::default(),
+            folder: folder.into(),
+            _reserved: [log, index],
+        })
     }
 
     /// Give it back before waiting for anything else: there are few.
@@ -70,6 +81,11 @@ impl Db {
         self.writer.lease().await
     }
 
+    /// Hold this around a batch's write, so that no other operation ever waits for more than one batch.
+    pub async fn bulk_turn(&self) -> MutexGuard<'_, ()> {
+        self.bulk.lock().await
+    }
+
     /// Changes after each commit. Whatever acts on stored state waits on this, so no wake-up can be forgotten.
     pub fn commits(&self) -> watch::Receiver<()> {
         self.writer.commits()
@@ -79,6 +95,14 @@ impl Db {
 /// The text under which an enum is stored, which is the one that the API shows.
 pub fn word(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+/// Reads a query's one JSON value. For thousands of rows, that is several times as fast as fetching each.
+pub async fn gathered<'q, T: DeserializeOwned>(
+    db: &mut Connection,
+    query: sqlx::query::Query<'q, sqlx::Sqlite, sqlx::sqlite::SqliteArguments>,
+) -> Result<T> {
+    Ok(serde_json::from_str(query.fetch_one(db).await?.try_get(0)?)?)
 }
 
 /// Readers for the kinds of column that sqlx does not know.

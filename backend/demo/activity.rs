@@ -13,7 +13,7 @@ use crate::clock;
 use crate::error::Result;
 use crate::jobs::orders::{self, Order};
 use crate::jobs::submission::Submission;
-use crate::jobs::{admit, cluster, query, saved};
+use crate::jobs::{admit, cluster, queue, saved};
 
 /// Each is a process tree on this machine, however large the simulated site.
 const MAX_ACTIVE: usize = 12;
@@ -33,7 +33,7 @@ pub async fn keep_busy(app: App) {
 }
 
 async fn active(app: &App) -> Result<Vec<Job>> {
-    let queue = query::queue(app, &Actor::operator(), 0).await?;
+    let queue = queue::queue(app, &Actor::operator(), 0).await?;
     Ok([queue.running, queue.waiting.items].concat())
 }
 

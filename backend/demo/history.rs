@@ -3,28 +3,34 @@
 use std::collections::HashMap;
 
 use scheduler_bridge::rules::{Court, Needs, Standing};
-use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement, Run};
+use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
+use scheduler_bridge::slurm::export::Record;
+use scheduler_bridge::slurm::{Ended, Sighting, Tres};
 use scheduler_bridge::units::{GpuSeconds, Minutes};
 
 use super::people::Person;
 use crate::app::App;
 use crate::audit::By;
 use crate::clock::{self, DAY};
-use crate::db::Connection;
+use crate::db::{Connection, word};
 use crate::error::Result;
-use crate::jobs::record;
-use crate::jobs::store::{self, Payer};
+use crate::history::store::{self, Invented, Past};
 use crate::projects::{AllocationId, ProjectId, allocations};
+use crate::usage::totals;
 
 const SPAN: i64 = 365 * DAY;
 /// The share of all GPU time that the history aims to use.
 const LOAD: f64 = 0.5;
 const GPU_COUNTS: [usize; 10] = [1, 1, 1, 1, 1, 1, 1, 2, 2, 4];
 const MEAN_GPUS: f64 = 1.5;
+const BATCH: usize = 10_000;
+/// Only so many of the latest have theirs.
+const WITH_SCRIPTS: u32 = 100_000;
 
 /// The cards of one type on one node, each with the time at which it is next free.
+#[derive(Clone)]
 struct Pool<'a> {
     node: &'a str,
     gpu_type: &'a str,
@@ -33,7 +39,6 @@ struct Pool<'a> {
     shapes: HashMap<usize, (String, Needs)>,
 }
 
-/// A job, without its texts, so that millions fit in memory.
 struct Sketch {
     person: usize,
     pool: usize,
@@ -75,11 +80,19 @@ fn pools(app: &App) -> Vec<Pool<'_>> {
     pools
 }
 
-fn sketches(pools: &mut [Pool], people: usize, jobs: u32, random: &mut fastrand::Rng, now: i64) -> Vec<Sketch> {
+/// The same for the same seed, so that millions need not be kept.
+fn sketches<'a>(
+    mut pools: Vec<Pool<'a>>,
+    people: usize,
+    jobs: u32,
+    seed: u64,
+    now: i64,
+) -> impl Iterator<Item = Sketch> + 'a {
+    let mut random = fastrand::Rng::with_seed(seed);
     let by_card: Vec<usize> =
         pools.iter().enumerate().flat_map(|(index, pool)| vec![index; pool.cards.len()]).collect();
     let mean = (by_card.len() as f64 * SPAN as f64 * LOAD / (f64::from(jobs) * MEAN_GPUS)).min(DAY as f64 / 3.0);
-    let sketch = |number: u32| {
+    let sketch = move |number: u32| {
         let progress = ((f64::from(number) + random.f64()) / f64::from(jobs)).powf(0.85);
         let submitted_at =
             now - SPAN + ((progress + 0.004 * (progress * std::f64::consts::TAU * 17.0).sin()) * SPAN as f64) as i64;
@@ -117,7 +130,7 @@ fn sketches(pools: &mut [Pool], people: usize, jobs: u32, random: &mut fastrand:
             state,
         })
     };
-    (0..jobs).filter_map(sketch).collect()
+    (0..jobs).filter_map(sketch)
 }
 
 /// Grants each project enough for its history, and for a while longer.
@@ -144,61 +157,65 @@ async fn allocate(
     Ok(granted)
 }
 
-pub async fn invent(
-    app: &App,
-    db: &mut Connection,
-    people: &[Person],
-    jobs: u32,
-    random: &mut fastrand::Rng,
-    now: i64,
-) -> Result {
-    let (site, mut pools) = (&app.machine.site, pools(app));
-    let sketches = sketches(&mut pools, people.len(), jobs, random, now);
+fn record(job: &Sketch, person: &Person, pool: &Pool, name: &str) -> Record {
+    let (needs, gpus) = (&pool.shapes[&job.cards.len()].1, job.cards.len() as i64);
+    let seen = Sighting {
+        account: person.project_name.clone(),
+        name: name.into(),
+        partition: needs.partitions.first().cloned().unwrap_or_default(),
+        qos: needs.qos.clone().unwrap_or_default(),
+        state: word(job.state),
+        submitted_at: job.submitted_at,
+        limit: Some(job.limit),
+        tres: Tres {
+            cpus: needs.cpus.into(),
+            memory: needs.memory,
+            gpus,
+            typed: [(pool.gpu_type.into(), gpus)].into(),
+        },
+        started_at: (job.seconds > 0).then_some(job.started_at),
+        nodes: pool.node.into(),
+        ..Sighting::default()
+    };
+    let (ended_at, exit_code) = (job.started_at + job.seconds, (job.state == JobState::Failed).into());
+    let row = Ended { job: seen, cluster: String::new(), ended_at, elapsed_seconds: job.seconds, exit_code };
+    Record { row, has_raw_id: false, has_exit_code: true, unsure: false }
+}
+
+pub async fn invent(app: &App, people: &[Person], jobs: u32, now: i64) -> Result {
+    let (site, pools, seed) = (&app.machine.site, pools(app), fastrand::u64(..));
     let mut used = HashMap::<_, GpuSeconds>::new();
-    for job in &sketches {
+    for job in sketches(pools.clone(), people.len(), jobs, seed, now) {
         let price = site.gpus[pools[job.pool].gpu_type].price;
         used.entry(people[job.person].project).or_default().0 +=
             price.of(GpuSeconds(job.seconds * job.cards.len() as i64)).0;
     }
-    let allocations = allocate(app, db, people, &used, now).await?;
-    for Sketch { person, pool, cards, submitted_at, started_at, seconds, limit, state } in sketches {
-        let (person, pool) = (&people[person], &pools[pool]);
-        let ((header, needs), name) = (&pool.shapes[&cards.len()], random.choice(person.job_names).unwrap_or_default());
-        let (project, time) = (&person.project_name, limit.slurm());
-        let text = format!(
-            "#!/bin/bash\n#SBATCH --job-name={name}\n#SBATCH --account={project}\n{header}#SBATCH --time={time}\n\n\
-             # Invented history: this job never ran.\npython3 {name}.py\n"
-        );
-        let needs = Needs { time_limit: limit, account: project.clone(), ..needs.clone() };
-        let partition = needs.partitions.first().cloned();
-        let payer = Payer { user: person.user, project: person.project, allocation: allocations[&person.project] };
-        let job = store::insert(
-            db,
-            payer,
-            &Script::read(&text, site),
-            needs,
-            Default::default(),
-            (submitted_at, site.zone()),
-        )
-        .await?;
-        let placement = Placement {
-            node: pool.node.into(),
-            partition,
-            gpu_type: Some(pool.gpu_type.into()),
-            cards,
-            simulated: true,
-        };
-        let exit_code =
-            [(JobState::Completed, 0), (JobState::Failed, 1)].into_iter().find(|end| end.0 == state).map(|end| end.1);
-        let (run, outcome) =
-            (Run { job, restarts: 0 }, Outcome { elapsed_seconds: seconds, exit_code, ..Outcome::new(state, None) });
-        let events = match seconds {
-            0 => vec![Event::Withdrawn { job }],
-            _ => vec![Event::Started { run, at: started_at, placement }, Event::Ended { run, outcome }],
-        };
-        for event in &events {
-            record::apply(db, event, site, started_at).await?;
-        }
+    let mut tx = app.db.write().await?;
+    let allocations = allocate(app, &mut tx, people, &used, now).await?;
+    tx.commit().await?;
+    let mut all = (0..jobs).rev().zip(sketches(pools.clone(), people.len(), jobs, seed, now)).peekable();
+    while all.peek().is_some() {
+        let batch = Vec::from_iter(all.by_ref().take(BATCH).map(|(later, job)| {
+            let person = &people[job.person];
+            (record(&job, person, &pools[job.pool], fastrand::choice(person.job_names).unwrap_or_default()), later, job)
+        }));
+        let past = batch.iter().map(|(record, later, job)| {
+            let (person, seen, header) = (&people[job.person], &record.row.job, &pools[job.pool].shapes[&job.cards.len()].0);
+            let (name, project, time) = (&seen.name, &seen.account, job.limit.slurm());
+            let script = (*later < WITH_SCRIPTS).then(|| {
+                format!(
+                    "#!/bin/bash\n#SBATCH --job-name={name}\n#SBATCH --account={project}\n{header}#SBATCH --time={time}\n\n\
+                     # Invented history: this job never ran.\npython3 {name}.py\n"
+                )
+            });
+            let (allocation, script) = (allocations[&person.project], script.unwrap_or_default());
+            let invented = Some(Invented { allocation, script, cards: job.cards.clone() });
+            Past { record, user: person.user, project: person.project, cards: seen.tres.cards("", site, &Default::default()), invented }
+        });
+        let (past, mut tx) = (Vec::from_iter(past), app.db.write().await?);
+        store::insert(&mut tx, &past, site).await?;
+        tx.commit().await?;
+        totals::catch_up(&app.db).await?;
     }
     Ok(())
 }

@@ -1,5 +1,4 @@
-//! `gpuport demo`: invented people and a year of invented history, written through the same code as real ones,
-//! and a few jobs that really run.
+//! `gpuport demo`: invented people and a year of invented history, and a few jobs that really run.
 
 mod activity;
 mod history;
@@ -35,11 +34,7 @@ pub async fn prepare(app: &App, size: Size, now: i64) -> Result<String> {
     }
     let mut tx = app.db.write().await?;
     let empty = !setup::is_done(&mut tx).await?;
-    if empty {
-        let mut random = fastrand::Rng::new();
-        let people = people::invent(&mut tx, size.users, now).await?;
-        history::invent(app, &mut tx, &people, size.jobs, &mut random, now).await?;
-    }
+    let people = if empty { people::invent(&mut tx, size.users, now).await? } else { Vec::new() };
     let mut greeting = String::from("\nLog in with one of these invented accounts:\n\n");
     for (username, hash, password) in passwords {
         let update = sqlx::query("UPDATE users SET password_hash = ? WHERE username = ?");
@@ -48,6 +43,7 @@ pub async fn prepare(app: &App, size: Size, now: i64) -> Result<String> {
     }
     tx.commit().await?;
     if empty {
+        history::invent(app, &people, size.jobs, now).await?;
         requests::invent(app, now).await?;
     }
     Ok(greeting)

@@ -65,7 +65,8 @@ impl JobFiles {
             name,
         };
         let [log, errors] = terms.output.files(&names, &folder);
-        let (started, ended) = (job.started_at.is_some() || job.restarts > 0, !job.state.is_active());
+        let (started, ended) =
+            (!job.imported && (job.started_at.is_some() || job.restarts > 0), !job.state.is_active());
         Ok(Self {
             app: app.clone(),
             owner,

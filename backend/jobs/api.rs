@@ -5,7 +5,7 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
-use frontend::data::{Cluster, Job, JobDetail, Paged, Preview, Queue};
+use frontend::data::{Cluster, Job, JobDetail, NodeDetail, Paged, Preview, Queue};
 use scheduler_bridge::advisor::{self, Advice, Work};
 use scheduler_bridge::problem::Problem;
 use scheduler_bridge::units::JobId;
@@ -14,10 +14,11 @@ use super::admit::{self, Extras};
 use super::cluster;
 use super::number::Number;
 use super::orders::{self, Order};
-use super::query::{self, Filter};
 use super::submission::Submission;
+use super::{export, query, queue};
 use crate::error::Result;
-use crate::web::{After, Caller, Reply};
+use crate::spreadsheet::Format;
+use crate::web::{After, Caller, Pairs, Posted, Reply, download};
 
 #[derive(serde::Deserialize)]
 pub struct Detail {
@@ -74,8 +75,12 @@ pub struct Scope {
     array: bool,
 }
 
-pub async fn list(call: Caller, Query(filter): Query<Filter>) -> Result<Json<Paged<Job>>> {
-    query::list(&call.app, &call.actor, filter).await.map(Json)
+pub async fn list(call: Caller, filters: Query<Pairs>) -> Result<Json<Paged<Job>>> {
+    query::list(&call.app, &call.actor, &Posted::of_query(filters).form).await.map(Json)
+}
+
+pub async fn file(call: Caller, format: Format, filters: Query<Pairs>) -> Reply {
+    download("jobs", format, export::file(call.app, call.actor, &Posted::of_query(filters).form, format).await?).await
 }
 
 pub async fn one(call: Caller, Path(id): Path<Number>) -> Result<Json<JobDetail>> {
@@ -92,9 +97,13 @@ pub async fn order(
 }
 
 pub async fn queue(call: Caller, Query(page): Query<After<usize>>) -> Result<Json<Queue>> {
-    query::queue(&call.app, &call.actor, page.after).await.map(Json)
+    queue::queue(&call.app, &call.actor, page.after).await.map(Json)
 }
 
 pub async fn cluster(call: Caller) -> Result<Json<Cluster>> {
     cluster::cluster(&call.app, &call.actor, call.now).await.map(Json)
+}
+
+pub async fn node(call: Caller, Path(name): Path<String>) -> Result<Json<NodeDetail>> {
+    cluster::node(&call.app, &call.actor, &name, call.now).await.map(Json)
 }

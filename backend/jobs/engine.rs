@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use scheduler_bridge::embedded::Embedded;
-use scheduler_bridge::scheduler::{Cancel, Event, PastUse, Run};
-use scheduler_bridge::units::{GpuSeconds, JobId};
+use scheduler_bridge::scheduler::{Cancel, Event, Run};
+use scheduler_bridge::units::JobId;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
@@ -14,6 +14,7 @@ use crate::app::App;
 use crate::clock::{self, DAY, MINUTE};
 use crate::error::Result;
 use crate::machine::conditions;
+use crate::usage::report;
 
 /// Events recorded in one transaction, and jobs read in one query.
 const BATCH: usize = 256;
@@ -59,14 +60,10 @@ struct Due {
 async fn resume(app: &App, executor: &Embedded, now: i64) -> Result {
     let mut db = app.db.read().await?;
     let running = sqlx::query_as("SELECT id, restarts FROM jobs WHERE state = 'RUNNING'").fetch_all(&mut *db).await?;
-    let past = sqlx::query_as(
-        "SELECT (SELECT name FROM projects WHERE id = project_id), user_id, unixepoch(first_day, '12 hours'), charged
-         FROM usage_totals WHERE period = 'day' AND first_day >= date(?, 'unixepoch')",
-    );
-    let past = past.bind(now - REMEMBERED).fetch_all(&mut *db).await?.into_iter();
-    let past = past.map(|(project, user, at, charged)| PastUse { project, user, at, charged: GpuSeconds(charged) });
+    drop(db);
+    let past = report::by_day(app, now - REMEMBERED, now).await?;
     let running = running.into_iter().map(|(job, restarts)| Run { job: JobId(job), restarts });
-    executor.resume(&running.collect::<Vec<_>>(), &past.collect::<Vec<_>>());
+    executor.resume(&running.collect::<Vec<_>>(), &past);
     Ok(())
 }
 

@@ -31,14 +31,24 @@ impl TryFrom<String> for Number {
 
 impl Number {
     /// Slurm uses ids again, so the latest job that had it is meant. An array stands for its first task.
+    /// With the embedded executor, the keys are low, and the ids of imported jobs name nothing.
     pub async fn key(self, db: &mut Connection) -> Result<JobId> {
         let query = sqlx::query_scalar::<_, Option<i64>>(
             "WITH named AS (SELECT coalesce(
-                (SELECT submission_id FROM jobs WHERE slurm_id = ?1 ORDER BY submitted_at DESC LIMIT 1),
-                (SELECT max(id) FROM jobs WHERE slurm_raw_id = ?1 AND array_index IS NOT NULL), ?1) AS id)
-             SELECT iif(?2 IS NULL, id, (SELECT id FROM jobs WHERE submission_id = named.id AND array_index = ?2)) FROM named",
+                (SELECT submission_id FROM jobs WHERE slurm_id = ?1 AND (SELECT max(id) FROM jobs) > ?3 ORDER BY submitted_at DESC LIMIT 1),
+                (SELECT max(id) FROM jobs WHERE slurm_raw_id = ?1 AND (SELECT max(id) FROM jobs) > ?3 AND array_index IS NOT NULL), ?1) AS id)
+             SELECT iif(?2 IS NULL, id, coalesce(
+                (SELECT id FROM jobs WHERE slurm_id = ?1 AND (SELECT max(id) FROM jobs) > ?3 AND array_index = ?2 ORDER BY submitted_at DESC LIMIT 1),
+                (SELECT id FROM jobs WHERE submission_id = named.id AND array_index = ?2))) FROM named",
         );
-        query.bind(self.id.0).bind(self.task).fetch_one(db).await?.map(JobId).ok_or(Error::NotFound("job"))
+        query
+            .bind(self.id.0)
+            .bind(self.task)
+            .bind(crate::slurm::KEYS_ABOVE)
+            .fetch_one(db)
+            .await?
+            .map(JobId)
+            .ok_or(Error::NotFound("job"))
     }
 }
 

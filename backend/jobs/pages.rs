@@ -3,17 +3,21 @@
 use axum::extract::{Path, Query};
 use frontend::data::{History, Job, JobDetail, JobProgress};
 use frontend::pages::home::Home;
-use frontend::pages::{cluster as cluster_page, entry, home as home_page, job, jobs};
+use frontend::pages::{
+    cluster as cluster_page, entry, home as home_page, job, jobs, node as node_page, queue as queue_page,
+    timeline as timeline_page,
+};
 
 use super::number::Number;
 use super::orders::{self, Order};
-use super::query::{self, Filter};
-use super::{cluster, history};
+use super::{cluster, export, history, query, queue};
 use crate::accounts::setup;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::JobFiles;
+use crate::spreadsheet::Format;
+use crate::usage::scope::Scope;
 use crate::web::live::{self, Update};
-use crate::web::{After, Member, Posted, Reply, Visit};
+use crate::web::{After, Member, Pairs, Posted, Reply, Visit, choices, download};
 use crate::{projects, usage};
 
 async fn load_home(visit: &Member) -> Result<Home> {
@@ -47,17 +51,27 @@ pub async fn live_home(visit: Member) -> Reply {
     .await
 }
 
-pub async fn list(visit: Member, Query(filter): Query<Filter>) -> Reply {
-    let list = query::list(&visit.app, &visit.actor, filter).await?;
-    visit.page(|| jobs::page(list, filter.everyone))
+pub async fn list(visit: Member, filters: Query<Pairs>) -> Reply {
+    let typed = Posted::of_query(filters);
+    let (list, form) = match query::list(&visit.app, &visit.actor, &typed.form).await {
+        Ok(list) => (Some(list), typed.form),
+        Err(error) => (None, typed.refused(error)?),
+    };
+    let scope = Scope::visible(&mut *visit.app.db.read().await?, &visit.actor).await?;
+    visit.form_page(form, |form| jobs::page(list, scope.only_user().is_none(), choices(&visit.app), form))
 }
 
-pub async fn live_list(visit: Member, Query(filter): Query<Filter>) -> Reply {
-    live::parts(visit, move |visit| async move {
-        let list = query::list(&visit.app, &visit.actor, filter).await?;
-        Ok(Update::new(&visit, || jobs::parts(list, filter.everyone)))
+pub async fn live_list(visit: Member) -> Reply {
+    live::parts(visit, |visit| async move {
+        let list = query::list(&visit.app, &visit.actor, &visit.filters()).await?;
+        Ok(Update::new(&visit, || jobs::parts(list)))
     })
     .await
+}
+
+pub async fn file(visit: Member, format: Format) -> Reply {
+    download("jobs", format, export::file(visit.app.clone(), visit.actor.clone(), &visit.filters(), format).await?)
+        .await
 }
 
 async fn progress(job: Job, history: History, files: &JobFiles) -> Result<JobProgress> {
@@ -94,14 +108,14 @@ pub async fn order(visit: Member, Path((id, order)): Path<(Number, String)>, pos
 }
 
 pub async fn queue(visit: Member, Query(page): Query<After<usize>>) -> Reply {
-    let queue = query::queue(&visit.app, &visit.actor, page.after).await?;
-    visit.page(|| cluster_page::queue(queue))
+    let queue = queue::queue(&visit.app, &visit.actor, page.after).await?;
+    visit.page(|| queue_page::page(queue))
 }
 
 pub async fn live_queue(visit: Member, Query(After { after }): Query<After<usize>>) -> Reply {
     live::parts(visit, move |visit| async move {
-        let queue = query::queue(&visit.app, &visit.actor, after).await?;
-        Ok(Update::new(&visit, || cluster_page::queue_parts(queue)))
+        let queue = queue::queue(&visit.app, &visit.actor, after).await?;
+        Ok(Update::new(&visit, || queue_page::parts(queue)))
     })
     .await
 }
@@ -115,6 +129,35 @@ pub async fn live_cluster(visit: Member) -> Reply {
     live::parts(visit, |visit| async move {
         let cluster = cluster::cluster(&visit.app, &visit.actor, visit.now).await?;
         Ok(Update::new(&visit, || cluster_page::cluster_parts(cluster)))
+    })
+    .await
+}
+
+pub async fn timeline(visit: Member) -> Reply {
+    let queue = queue::queue(&visit.app, &visit.actor, 0).await?;
+    visit.page(|| timeline_page::page(queue))
+}
+
+pub async fn live_timeline(visit: Member) -> Reply {
+    live::parts(visit, |visit| async move {
+        let queue = queue::queue(&visit.app, &visit.actor, 0).await?;
+        Ok(Update::new(&visit, || timeline_page::parts(queue)))
+    })
+    .await
+}
+
+pub async fn node(visit: Member, Path(name): Path<String>) -> Reply {
+    let node = cluster::node(&visit.app, &visit.actor, &name, visit.now).await?;
+    visit.page(|| node_page::page(node))
+}
+
+pub async fn live_node(visit: Member, Path(name): Path<String>) -> Reply {
+    // The stream's function must be `Copy`, so it holds the node's place and not its name.
+    let place = visit.app.machine.nodes().position(|(known, _)| *known == name).ok_or(Error::NotFound("node"))?;
+    live::parts(visit, move |visit| async move {
+        let name = visit.app.machine.nodes().nth(place).map_or("", |(name, _)| name);
+        let node = cluster::node(&visit.app, &visit.actor, name, visit.now).await?;
+        Ok(Update::new(&visit, || node_page::parts(node)))
     })
     .await
 }

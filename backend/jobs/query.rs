@@ -1,24 +1,25 @@
 //! Jobs as someone may see them. A job opens for its owner and for admins. The queue shows everyone who holds what,
-//! and a job's name only within its project.
+//! and a job's name only within its project, unless the site shows names to all.
 
-use frontend::data::{Job, JobDetail, Paged, Queue};
+use std::collections::HashMap;
+
+use frontend::Form;
+use frontend::data::{Job, JobDetail, Paged};
 use scheduler_bridge::output::Task;
 use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes};
-use serde::Deserialize;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row, Sqlite};
 
 use super::number::Number;
+use super::search::Search;
 use super::{history, outlook};
 use crate::accounts::{Actor, UserId};
 use crate::app::App;
 use crate::db::{Columns, Connection};
 use crate::error::{Error, Result};
 
-const PAGE: u32 = 50;
-/// In the queue. The viewer's own are always among them.
-const MOST_RUNNING: usize = 200;
+pub(super) const PAGE: usize = 50;
 const RECENT: u32 = 6;
 
 /// Ends in `WHERE`.
@@ -26,7 +27,7 @@ fn select(actor: &Actor) -> QueryBuilder<Sqlite> {
     let mut sql = QueryBuilder::new(
         "SELECT j.id, j.submission_id, j.array_index, j.not_before, nullif(j.qos, '') AS qos, a.partition_name,
          j.name, j.user_id, u.username, p.name AS project, j.state, j.reason, j.stop, j.hold, j.restarts,
-            j.slurm_id, j.slurm_raw_id, j.slurm_state, j.notice, j.direct,
+            j.slurm_id, j.slurm_raw_id, j.slurm_state, j.notice, j.direct, j.imported,
             coalesce(a.gpu_type, j.gpu_type) AS gpu_type, j.gpus, j.cpus, j.memory_mb, j.time_limit_minutes, j.held,
             j.submitted_at, j.ended_at, a.started_at, a.node, a.cards, a.simulated, a.exit_code,
             iif(j.restarts, (SELECT sum(gpu_seconds) FROM attempts WHERE job_id = j.id), a.gpu_seconds) AS gpu_seconds,
@@ -55,8 +56,14 @@ async fn fetch(app: &App, actor: &Actor, mut sql: QueryBuilder<Sqlite>) -> Resul
             slurm_raw_id: row.try_get("slurm_raw_id")?,
             slurm_state: row.try_get("slurm_state")?,
             direct: row.try_get("direct")?,
+            imported: row.try_get("imported")?,
+            folded_tasks: None,
             notice: if open { row.try_get("notice")? } else { None },
-            name: if open || row.try_get("in_project")? { row.try_get("name")? } else { None },
+            name: if open || app.machine.site.show_job_names || row.try_get("in_project")? {
+                row.try_get("name")?
+            } else {
+                None
+            },
             user: row.try_get("username")?,
             project: row.try_get("project")?,
             task: row
@@ -114,45 +121,22 @@ pub async fn detail(app: &App, actor: &Actor, id: impl Into<Number>) -> Result<J
     Ok(JobDetail { job, history, script: script.fetch_one(&mut *app.db.read().await?).await?, folder })
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum States {
-    #[default]
-    All,
-    Active,
-    Completed,
-    Failed,
-    Cancelled,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-pub struct Filter {
-    state: States,
-    /// For admins.
-    pub everyone: bool,
-    after: Option<i64>,
-}
-
-/// Newest first.
-pub async fn list(app: &App, actor: &Actor, filter: Filter) -> Result<Paged<Job>> {
+/// In the order of `ids`. The caller has decided that the actor may see them.
+pub(super) async fn these(app: &App, actor: &Actor, ids: &[JobId]) -> Result<Vec<Job>> {
     let mut sql = select(actor);
-    sql.push("j.id < ").push_bind(filter.after.unwrap_or(i64::MAX));
-    if filter.everyone {
-        actor.require_admin()?;
-    } else {
-        sql.push(" AND j.user_id = ").push_bind(actor.id.0);
-    }
-    sql.push(match filter.state {
-        States::All => "",
-        States::Active if filter.everyone => " AND j.state IN ('PENDING', 'RUNNING')",
-        States::Active => " AND j.ended_at IS NULL",
-        States::Completed => " AND j.state = 'COMPLETED'",
-        States::Failed => " AND j.state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'PREEMPTED')",
-        States::Cancelled => " AND j.state = 'CANCELLED'",
-    });
-    sql.push(" ORDER BY j.id DESC LIMIT ").push_bind(PAGE + 1);
-    Ok(Paged::new(fetch(app, actor, sql).await?, PAGE, |job| job.id.to_string()))
+    sql.push("j.id IN (SELECT value FROM json_each(").push_bind(serde_json::to_string(ids)?).push("))");
+    let mut jobs: HashMap<_, _> = fetch(app, actor, sql).await?.into_iter().map(|job| (job.id, job)).collect();
+    Ok(ids.iter().filter_map(|id| jobs.remove(id)).collect())
+}
+
+pub(super) async fn found(app: &App, actor: &Actor, search: &Search, size: usize) -> Result<Paged<Job>> {
+    let Paged { items, next } = search.page(&mut *app.db.read().await?, size).await?;
+    Ok(Paged { items: these(app, actor, &items).await?, next })
+}
+
+pub async fn list(app: &App, actor: &Actor, filters: &Form) -> Result<Paged<Job>> {
+    let search = Search::read(&mut *app.db.read().await?, actor, filters, app.machine.site.zone()).await?;
+    found(app, actor, &search, PAGE).await
 }
 
 /// A few of the actor's own: the oldest that are active, which run first, and then the latest.
@@ -165,45 +149,11 @@ pub async fn recent(app: &App, actor: &Actor) -> Result<Vec<Job>> {
     fetch(app, actor, sql).await
 }
 
-/// No more than the hardware holds.
+/// No more than the hardware holds. Of Slurm's, only those that have GPUs.
 pub async fn running(app: &App, actor: &Actor) -> Result<Vec<Job>> {
     let mut sql = select(actor);
-    sql.push("j.state = 'RUNNING' ORDER BY j.id");
+    sql.push("j.state = 'RUNNING' AND (j.gpus OR j.slurm_id IS NULL) ORDER BY j.id");
     fetch(app, actor, sql).await
-}
-
-/// The waiting jobs come in the order of their turn, and then those that are kept back. `after` is how many to skip.
-pub async fn queue(app: &App, actor: &Actor, after: usize) -> Result<Queue> {
-    let all = sqlx::query_scalar::<_, String>("SELECT json_group_array(id) FROM jobs WHERE state = 'PENDING'");
-    let mut all: Vec<JobId> = serde_json::from_str(&all.fetch_one(&mut *app.db.read().await?).await?)?;
-    all.sort_unstable();
-    let (turns, end) = (app.scheduler.turns(), after.saturating_add(PAGE as usize));
-    let (mut order, mut placed) = (Vec::new(), vec![false; all.len()]);
-    for index in turns.iter().flat_map(|job| all.binary_search(job)).take(end) {
-        placed[index] = true;
-        order.push(all[index]);
-    }
-    order.extend(all.iter().zip(placed).filter(|(_, placed)| !placed).map(|(job, _)| *job).take(end));
-    let page: Vec<_> = order.into_iter().skip(after).take(PAGE as usize).collect();
-
-    let mut sql = select(actor);
-    sql.push("+j.state = 'PENDING' AND j.id IN (SELECT value FROM json_each(")
-        .push_bind(serde_json::to_string(&page)?)
-        .push("))");
-    let mut items = fetch(app, actor, sql).await?;
-    items.sort_by_key(|job| page.iter().position(|id| *id == job.id));
-    let (mut sql, count) = (select(actor), sqlx::query_scalar("SELECT count(*) FROM jobs WHERE state = 'RUNNING'"));
-    sql.push("j.id IN (SELECT id FROM jobs WHERE state = 'RUNNING' ORDER BY user_id <> ").push_bind(actor.id.0);
-    sql.push(format!(", id LIMIT {MOST_RUNNING}) ORDER BY j.id"));
-    let running = fetch(app, actor, sql).await?;
-    let running_count = match running.len() {
-        MOST_RUNNING.. => count.fetch_one(&mut *app.db.read().await?).await.map(|count: u32| count as usize)?,
-        all => all,
-    };
-    // A job may have started between the two queries.
-    items.retain(|job| running.iter().all(|other| other.id != job.id));
-    let next = (end < all.len()).then(|| end.to_string());
-    Ok(Queue { running, running_count, waiting: Paged { items, next }, waiting_count: all.len() })
 }
 
 /// How many of the user's jobs wait or run.

@@ -4,7 +4,7 @@
 use scheduler_bridge::scheduler::{Event, JobState, Outcome, Placement, Run};
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes, Price};
-use sqlx::{FromRow, Row};
+use sqlx::Row;
 
 use super::store::Terms;
 use super::{dependencies, requeue};
@@ -73,7 +73,7 @@ async fn end(db: &mut Connection, Run { job, restarts }: Run, outcome: &Outcome,
     let (ended_at, used) = (started_at + outcome.elapsed_seconds, GpuSeconds(gpus * outcome.elapsed_seconds));
     let fate = requeue::fate(db, Run { job, restarts }, stop.as_deref(), outcome).await?;
     let outcome = &Outcome { state: fate.state, ..outcome.clone() };
-    charge(db, attempt, outcome, ended_at, [used, Price(price).of(used)], site).await?;
+    charge(db, attempt, outcome, ended_at, [used, Price(price).of(used)]).await?;
     if fate.again {
         ledger::release_all(db, job, ended_at).await?;
         requeue::put_back(db, job, site, now).await
@@ -89,11 +89,12 @@ pub async fn charge(
     outcome: &Outcome,
     ended_at: i64,
     [used, charged]: [GpuSeconds; 2],
-    site: &Site,
 ) -> Result {
     let row = sqlx::query(
-        "UPDATE attempts SET ended_at = ?, state = ?, exit_code = ?, gpu_seconds = ?, charged = ?, peak_memory_mb = ?
-         WHERE id = ? RETURNING *",
+        "UPDATE attempts SET ended_at = ?, state = ?, exit_code = ?, gpu_seconds = ?, charged = ?, peak_memory_mb = ?,
+            waited = (SELECT max(0, attempts.started_at - submitted_at) FROM jobs j WHERE id = attempts.job_id
+                AND NOT EXISTS (SELECT 1 FROM attempts other WHERE other.job_id = j.id AND other.waited IS NOT NULL))
+         WHERE id = ? RETURNING allocation_id, job_id",
     )
     .bind(ended_at)
     .bind(word(outcome.state))
@@ -104,7 +105,7 @@ pub async fn charge(
     .bind(attempt)
     .fetch_one(&mut *db)
     .await?;
-    totals::add(db, &totals::Use::from_row(&row)?, site.zone()).await?;
+    totals::count(db, attempt..=attempt, 1).await?;
     let Some(allocation) = row.try_get("allocation_id")? else { return Ok(()) };
     let entry = Entry::Charge { job: JobId(row.try_get("job_id")?), attempt };
     ledger::append(db, AllocationId(allocation), entry, charged, ended_at).await

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use frontend::Form;
 use frontend::data::{MachineState, Point};
-use frontend::pages::{cluster as cluster_page, machine as machine_page};
+use frontend::pages::{machine as machine_page, node};
 
 use super::sensors::{self, Subject};
 use super::{conditions, outages};
@@ -89,7 +89,7 @@ pub async fn end_outage(visit: Member, Path(id): Path<i64>, _: Posted) -> Reply 
 
 pub async fn card(visit: Member, Path(card): Path<u32>) -> Reply {
     let points = last_day(&visit.app, &visit.actor, card).await?;
-    visit.page(|| cluster_page::card_history(card, &points))
+    visit.page(|| node::card_history(card, &points))
 }
 
 pub async fn api_card(call: Caller, Path(card): Path<u32>) -> Result<Json<Vec<Point>>> {

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use chrono::NaiveDate;
-use frontend::data::{Allocation, Facts, Request, RequestState, Status, Topic, day};
+use frontend::data::{Allocation, Facts, Group, Request, RequestState, Statement, Status, Topic, day};
 use scheduler_bridge::units::{GpuSeconds, JobId};
 
 use super::jobs::Report;
@@ -53,8 +53,18 @@ pub enum Letter<'a> {
     Refunded { job: JobId, number: &'a str, amount: GpuSeconds, project: &'a str, reason: &'a str },
     #[template(path = "job.txt")]
     Job { report: &'a Report },
+    #[template(path = "statement.txt")]
+    Statement { statement: &'a Statement },
     #[template(path = "digest.txt")]
     Digest { parts: &'a [(String, Vec<String>)] },
+}
+
+fn lists(statement: &Statement) -> Vec<(&str, &[Group])> {
+    vec![("By member", &statement.members), ("By GPU type", &statement.gpu_types)]
+}
+
+fn hours(seconds: &i64) -> String {
+    GpuSeconds(*seconds).in_hours()
 }
 
 fn lines(facts: &Facts) -> String {
@@ -76,6 +86,7 @@ impl Letter<'_> {
                 (request.asked.kind() != frontend::data::Kind::Network).then_some(Topic::Expiry)
             }
             Self::Job { report } => Some(if report.expired { Topic::Expiry } else { Topic::Jobs }),
+            Self::Statement { .. } => Some(Topic::Statements),
             Self::Digest { .. } => Some(Topic::Digest),
             _ => None,
         }
@@ -143,6 +154,11 @@ impl Letter<'_> {
                 (format!("Job {number} was refunded"), "See the job", format!("/jobs/{job}"))
             }
             Self::Job { report } => (report.subject.clone(), "See the job", format!("/jobs/{}", report.job)),
+            Self::Statement { statement: Statement { project, month, .. } } => (
+                format!("Statement of {project} for {}", month.from.format("%B %Y")),
+                "See and print it",
+                format!("/projects/{project}/statement?month={}", month.from.format("%Y-%m")),
+            ),
             Self::Digest { .. } => ("Daily digest".into(), "Open the inbox", "/admin".into()),
         }
     }

@@ -3,9 +3,8 @@
 use axum::Json;
 use axum::extract::{Path, Query};
 use frontend::Form;
-use frontend::data::{Job, Paged, Project, Range};
+use frontend::data::{Job, Paged, Project};
 use frontend::pages::{allocations as allocations_page, job, project, projects};
-use serde::Deserialize;
 
 use super::{allocations, invitations, manage, query, refunds};
 use crate::error::Result;
@@ -20,18 +19,12 @@ pub async fn list(visit: Member, Query(page): Query<After<String>>) -> Reply {
     visit.page(|| projects::list(projects, invitations))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct View {
-    range: Range,
-}
-
-pub async fn one(visit: Member, Path(name): Path<String>, Query(view): Query<View>) -> Reply {
+pub async fn one(visit: Member, Path(name): Path<String>) -> Reply {
     let (app, actor) = (&visit.app, &visit.actor);
     let project = query::one(app, actor, &name, visit.now).await?;
-    let usage = usage::report::of_project(app, actor, &project, view.range, visit.now).await?;
+    let (usage, burn_down) = usage::report::of_project(app, actor, &project, &visit.filters(), visit.now).await?;
     let open = requests::query::open_in(&app.db, actor, project.id).await?;
-    visit.page(|| project::page(project, usage, open))
+    visit.page(|| project::page(project, usage, burn_down, open))
 }
 
 pub async fn new_form(visit: Member) -> Reply {
@@ -49,7 +42,7 @@ pub async fn create(visit: Member, posted: Posted) -> Reply {
 async fn show_allocations(visit: &Member, name: &str, form: Form) -> Reply {
     let project = query::one(&visit.app, &visit.actor, name, visit.now).await?;
     let (history, offer) =
-        (query::history(&visit.app.db, &visit.actor, &project).await?, requests::offer(&visit.app, Vec::new()));
+        (query::history(&visit.app.db, &visit.actor, &project, None).await?, requests::offer(&visit.app, Vec::new()));
     visit.form_page(form, |form| allocations_page::page(project, history, offer, form))
 }
 

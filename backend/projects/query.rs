@@ -19,12 +19,12 @@ const PACE_DAYS: i64 = 30;
 
 /// Ends after a `WHERE` that admits what the actor may see.
 fn select(app: &App, actor: &Actor, only_own: bool, now: i64) -> QueryBuilder<Sqlite> {
-    let since = clock::day_of(now - PACE_DAYS * DAY, app.machine.site.zone()).to_string();
+    let since = clock::day_of(now - PACE_DAYS * DAY, app.machine.site.zone()).to_epoch_days();
     let mut sql = QueryBuilder::new(
         "SELECT p.id, p.name, p.title, p.created_at, m.role, a.id AS allocation_id, a.starts_at, a.ends_at,
             a.granted, a.held, a.used, a.raw, a.gpu_types, a.member_cap,
             (SELECT taken FROM shares WHERE allocation_id = a.id AND user_id = m.user_id) AS own,
-            (SELECT sum(charged) FROM usage_totals WHERE project_id = p.id AND period = 'day' AND first_day > ",
+            (SELECT sum(charged) FROM usage_blocks WHERE project_id = p.id AND span > ",
     );
     sql.push_bind(since).push(") AS recent FROM projects p ");
     sql.push(if only_own || !actor.is_admin() { "JOIN" } else { "LEFT JOIN" });
@@ -73,13 +73,18 @@ pub async fn names(db: &Db, _: &Actor) -> Result<Vec<String>> {
     Ok(sqlx::query_scalar("SELECT name FROM projects ORDER BY name").fetch_all(&mut *db.read().await?).await?)
 }
 
-/// A project's allocations, and what was decided about them, the latest first.
-pub async fn history(db: &Db, actor: &Actor, project: &Project) -> Result<(Vec<Allocation>, Vec<Adjustment>)> {
+/// A project's allocations, and what was decided about them `during` a time, or else lately. The latest come first.
+pub async fn history(
+    db: &Db,
+    actor: &Actor,
+    project: &Project,
+    during: Option<std::ops::Range<i64>>,
+) -> Result<(Vec<Allocation>, Vec<Adjustment>)> {
     let mut db = db.read().await?;
     let allocations = allocations::all(&mut db, ProjectId(project.id), actor.id).await?;
     let query = sqlx::query(
         "SELECT l.* FROM allocations a CROSS JOIN ledger l ON l.allocation_id = a.id AND l.decided_by IS NOT NULL
-         WHERE a.project_id = ? AND ? ORDER BY l.id DESC LIMIT ?",
+         WHERE a.project_id = ? AND ? AND l.at >= ? AND l.at < ? ORDER BY l.id DESC LIMIT ?",
     );
     let adjustment = |row: SqliteRow| {
         Ok(Adjustment {
@@ -91,6 +96,8 @@ pub async fn history(db: &Db, actor: &Actor, project: &Project) -> Result<(Vec<A
             note: row.try_get::<Option<String>, _>("note")?.unwrap_or_default(),
         })
     };
-    let query = query.bind(project.id).bind(actor.is_admin() || project.is_managed()).bind(PAGE);
+    let (during, most) = during.map_or((i64::MIN..i64::MAX, PAGE), |during| (during, u32::MAX));
+    let query = query.bind(project.id).bind(actor.is_admin() || project.is_managed());
+    let query = query.bind(during.start).bind(during.end).bind(most);
     Ok((allocations, query.try_map(adjustment).fetch_all(&mut *db).await?))
 }

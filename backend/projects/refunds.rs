@@ -1,10 +1,8 @@
 //! Gives back what a job was charged, or some of it, by a new ledger entry. Its time on the cards stays on record.
 
-use chrono_tz::Tz;
 use frontend::Form;
 use scheduler_bridge::units::{GpuSeconds, JobId};
 use serde_json::json;
-use sqlx::FromRow;
 
 use super::AllocationId;
 use super::ledger::{self, Entry};
@@ -25,7 +23,6 @@ pub async fn apply(
     job: JobId,
     amount: Option<GpuSeconds>,
     note: &str,
-    zone: Tz,
     by: &By,
 ) -> Result<GpuSeconds> {
     let query = sqlx::query_as(
@@ -46,9 +43,10 @@ pub async fn apply(
     for (attempt, allocation, charged) in charges {
         let part = rest.min(GpuSeconds(charged));
         if part.0 > 0 {
-            let update = sqlx::query("UPDATE attempts SET refunded = refunded + ? WHERE id = ? RETURNING *");
-            let row = update.bind(part.0).bind(attempt).fetch_one(&mut *db).await?;
-            totals::refund(db, totals::Use::from_row(&row)?, part, zone).await?;
+            totals::count(db, attempt..=attempt, -1).await?;
+            let update = sqlx::query("UPDATE attempts SET refunded = refunded + ? WHERE id = ?");
+            update.bind(part.0).bind(attempt).execute(&mut *db).await?;
+            totals::count(db, attempt..=attempt, 1).await?;
             ledger::append(
                 db,
                 AllocationId(allocation),
@@ -80,7 +78,7 @@ pub async fn refund(app: &App, actor: &Actor, id: Number, form: &Form, now: i64)
     if form.get("refunded").is_some_and(|seen| seen != so_far.to_string()) {
         return Err(Error::invalid("", "It was refunded just now. Check that before you refund more."));
     }
-    let amount = apply(&mut tx, id, amount, &reason, app.machine.site.zone(), &actor.at(now)).await?;
+    let amount = apply(&mut tx, id, amount, &reason, &actor.at(now)).await?;
     let owner = store::existing(&mut tx, &job.user).await?.id();
     app.post
         .send(

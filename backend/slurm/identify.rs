@@ -20,7 +20,7 @@ const SKEW: i64 = 5 * MINUTE;
 /// The longest that a job is taken to have been requeued for, before it was first seen.
 const LONGEST_PAST: i64 = 30 * DAY;
 
-#[derive(sqlx::FromRow)]
+#[derive(sqlx::FromRow, serde::Deserialize)]
 pub struct Known {
     pub id: i64,
     pub submission_id: i64,
@@ -51,17 +51,18 @@ impl Known {
     }
 
     /// The lower, the surer. Nothing if it is another job.
-    fn likeness(&self, seen: &Sighting, kin: Kinship) -> Option<u8> {
+    pub fn likeness(&self, seen: &Sighting, kin: Kinship) -> Option<u8> {
         let at = seen.submitted_at;
         let Some(latest) = self.slurm_submitted_at else { return (at >= self.submitted_at - SKEW).then_some(1) };
         let requeued_at_once =
             ["NODE_FAIL", "PREEMPTED"].contains(&self.state.as_str()) && self.ended_at > Some(at - MINUTE);
+        let goes_on = self.ended_at.is_none() || (self.state == "REQUEUED" && at - latest < LONGEST_PAST);
         let same = match at.cmp(&latest) {
             std::cmp::Ordering::Equal => return Some(0),
             std::cmp::Ordering::Less => {
                 at >= self.submitted_at || (kin.precedes && self.submitted_at - at < LONGEST_PAST)
             }
-            std::cmp::Ordering::Greater => kin.follows.unwrap_or(self.ended_at.is_none() || requeued_at_once),
+            std::cmp::Ordering::Greater => kin.follows.unwrap_or(goes_on || requeued_at_once),
         };
         (same && self.same_user).then_some(2)
     }

@@ -10,7 +10,7 @@ use scheduler_bridge::slurm::{Card, Ended, Phase, Queued, Sighting};
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes, Price};
 
 use super::identify::{self, Kinship, Known};
-use crate::db::Connection;
+use crate::db::{Connection, word};
 use crate::error::Result;
 use crate::exceptions::extension;
 use crate::jobs::{cancel, record, requeue, store};
@@ -230,6 +230,11 @@ impl Mirror<'_> {
                 self.never_ran(&mut job, seen, state, queued, row.ended_at).await
             };
         };
+        // A file of history may have lacked a part of the key.
+        let imported = sqlx::query("SELECT 1 FROM attempts WHERE job_id = ? AND started_at = ? AND ended_at = ?");
+        if imported.bind(job.id).bind(started_at).bind(row.ended_at).fetch_optional(&mut *self.db).await?.is_some() {
+            return Ok(());
+        }
         let (id, late) = (job.job(), job.slurm_submitted_at > Some(seen.submitted_at));
         let (bill, restarts) = if late {
             (self.bill(&job, seen).await?, self.make_room(id, started_at).await?)
@@ -243,14 +248,8 @@ impl Mirror<'_> {
             (bill, job.restarts)
         };
         let attempt = self.add_attempt(Run { job: id, restarts }, seen, &bill, key).await?;
-        let (seconds, exited) = (row.elapsed_seconds, matches!(state, JobState::Completed | JobState::Failed));
-        let exited = exited && !row.failed_to_start();
-        let outcome = Outcome { exit_code: exited.then_some(row.exit_code), ..Outcome::new(state, None) };
-        let (ended_at, amounts) = (
-            row.ended_at.max(started_at + seconds),
-            [GpuSeconds(seen.tres.gpus * seconds), bill.rate().of(GpuSeconds(seconds))],
-        );
-        record::charge(self.db, attempt, &outcome, ended_at, amounts, self.site).await?;
+        let exited = matches!(state, JobState::Completed | JobState::Failed) && !row.failed_to_start();
+        let ended_at = self.charge(attempt, row, &bill, exited.then_some(row.exit_code)).await?;
         match () {
             () if late => Ok(()),
             () if row.is_resize() => {
@@ -260,6 +259,35 @@ impl Mirror<'_> {
             () if row.failed_to_start() => record::close(self.db, id, state, Some(UNSTARTED), ended_at).await,
             () => record::close(self.db, id, state, explanation(seen, state, None).as_deref(), ended_at).await,
         }
+    }
+
+    /// Returns when the run ended.
+    async fn charge(&mut self, attempt: i64, row: &Ended, bill: &Bill, exit_code: Option<i32>) -> Result<i64> {
+        let (seconds, outcome) = (row.elapsed_seconds, Outcome { exit_code, ..Outcome::new(row.state(), None) });
+        let ended_at = row.ended_at.max(row.job.started_at.unwrap_or(0) + seconds);
+        let amounts = [GpuSeconds(row.job.tres.gpus * seconds), bill.rate().of(GpuSeconds(seconds))];
+        record::charge(self.db, attempt, &outcome, ended_at, amounts).await.map(|()| ended_at)
+    }
+
+    /// Adds a row of imported history to a job that has ended. It debits nothing.
+    pub async fn recall(&mut self, job: &Known, row: &Ended, key: Option<String>, exit_code: Option<i32>) -> Result {
+        let (id, seen, mut ended_at) = (job.job(), &row.job, row.ended_at);
+        let is_last = job.ended_at <= Some(row.ended_at);
+        let runs = sqlx::query_scalar("SELECT count(*) FROM attempts WHERE job_id = ?").bind(job.id);
+        let mut restarts = runs.fetch_one(&mut *self.db).await?;
+        if let Some(started_at) = seen.started_at {
+            restarts = if is_last { restarts } else { self.make_room(id, started_at).await? };
+            let bill = Bill { allocation: None, ..self.bill(job, seen).await? };
+            let attempt = self.add_attempt(Run { job: id, restarts }, seen, &bill, key).await?;
+            ended_at = self.charge(attempt, row, &bill, exit_code).await?;
+        }
+        let update = sqlx::query(
+            "UPDATE jobs SET state = ?2, slurm_state = ?3, ended_at = ?4, restarts = ?5, slurm_submitted_at = ?6 WHERE id = ?1 AND ?7;
+             UPDATE jobs SET submitted_at = min(submitted_at, ?6) WHERE id = ?1 AND imported",
+        );
+        let update = update.bind(job.id).bind(word(row.state())).bind(seen.odd_state()).bind(ended_at).bind(restarts);
+        update.bind(seen.submitted_at).bind(is_last).execute(&mut *self.db).await?;
+        Ok(())
     }
 
     /// Numbers a job's attempts anew around an earlier one that was missed. Returns that one's number.

@@ -20,6 +20,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use identify::{Kinship, Known};
+pub use mirror::Mirror;
+pub use poll::READ_UNTIL;
 use scheduler_bridge::site::Site;
 use scheduler_bridge::slurm::{Commands, Slurm};
 use scheduler_bridge::units::JobId;

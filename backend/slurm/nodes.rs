@@ -3,9 +3,8 @@
 
 use std::collections::HashMap;
 
-use frontend::data::{CardUse, Job, NodeUse};
-use scheduler_bridge::embedded::Machine;
-use scheduler_bridge::site::{Names, hostlist};
+use frontend::data::{CardState, CardUse, Job, NodeUse};
+use scheduler_bridge::site::{Names, NodeGroup, hostlist};
 use scheduler_bridge::slurm::Node;
 
 /// `here` has each job on the node, and whether all of its cards are there.
@@ -19,7 +18,7 @@ fn holders<'a>(here: &[(&'a Job, bool)], gpu_type: &str) -> impl Iterator<Item =
     whole.into_iter().chain(Vec::from_iter(spread.into_iter().map(|&(job, _)| job)).into_iter().cycle())
 }
 
-pub fn laid_over(machine: &Machine, live: &HashMap<String, Node>, running: &[Job]) -> Vec<NodeUse> {
+pub fn lay_over(nodes: &mut [NodeUse], groups: &[NodeGroup], live: &HashMap<String, Node>, running: &[Job]) {
     let mut placed = HashMap::<String, Vec<_>>::new();
     for job in running.iter().filter(|job| job.gpus > 0) {
         let names = hostlist::expand(job.node.as_deref().unwrap_or_default(), Names::MOST).unwrap_or_default();
@@ -27,29 +26,27 @@ pub fn laid_over(machine: &Machine, live: &HashMap<String, Node>, running: &[Job
         names.into_iter().for_each(|name| placed.entry(name).or_default().push((job, alone)));
     }
     let unlisted = Node { out_of_service: Some("Slurm has not reported on it".into()), ..Node::default() };
-    let nodes = machine.nodes().map(|(name, group)| {
+    for shown in nodes {
+        let (name, group) = (&shown.name, &groups[shown.group]);
         let (node, here) = (live.get(name).unwrap_or(&unlisted), placed.get(name).map_or(&[][..], Vec::as_slice));
         let cards = group.gpus.iter().flat_map(|(gpu_type, count)| {
             let (used, mut holders) = (node.cards_used.get(gpu_type).copied().unwrap_or(0), holders(here, gpu_type));
             (0..*count)
                 .map(move |index| (gpu_type, index < used, (index < used).then(|| holders.next().cloned()).flatten()))
         });
+        let out = node.out_of_service.as_ref().map(|_| if node.drained { CardState::Drained } else { CardState::Down });
         let card = |(index, (gpu_type, busy, job)): (u32, (&String, bool, Option<Job>))| CardUse {
             index,
             gpu_type: gpu_type.clone(),
+            state: out.unwrap_or(CardState::of(busy)),
             busy,
             job,
             reading: None,
             out_of_service: node.out_of_service.clone(),
         };
-        NodeUse {
-            name: name.clone(),
-            cpus: group.cpus,
-            cpus_used: node.cpus_used,
-            memory_mb: group.memory,
-            memory_used_mb: node.memory_used,
-            cards: (0..).zip(cards).map(card).collect(),
-        }
-    });
-    nodes.collect()
+        shown.cards = (0..).zip(cards).map(card).collect();
+        (shown.cpus_used, shown.memory_used_mb) = (node.cpus_used, node.memory_used);
+        (shown.state, shown.out_of_service) =
+            (out.unwrap_or(CardState::of(node.cpus_used > 0)), node.out_of_service.clone());
+    }
 }

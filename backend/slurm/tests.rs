@@ -8,10 +8,15 @@ use scheduler_bridge::units::{GpuSeconds, Minutes};
 
 use super::mirror::Mirror;
 use crate::audit::By;
+use crate::clock;
 use crate::clock::{DAY, HOUR};
 use crate::db::Db;
 use crate::projects::{allocations, ledger, manage};
+use crate::usage::report::groups;
+use crate::usage::scope::Scope;
+use crate::usage::sums::Totals;
 use crate::usage::totals;
+use frontend::data::{Dimension, Measure, Period};
 
 /// A little before the clocks go back in Paris.
 const START: i64 = 1_792_800_000;
@@ -105,12 +110,19 @@ async fn each_run_is_charged_once_whatever_the_order_of_the_rows() {
                 0
             };
         }
-        let totals =
-            sqlx::query_as("SELECT gpu_type, sum(gpu_seconds) FROM usage_totals WHERE period = 'day' GROUP BY 1");
-        let totals: Vec<(String, i64)> = totals.fetch_all(&mut *tx).await.unwrap();
-        let days = 2 * rows.len() as i64;
-        assert_eq!(totals.iter().map(|total| total.1).sum::<i64>(), by_type.values().sum::<i64>());
-        assert!(totals.iter().all(|(name, seconds)| (seconds - by_type[name]).abs() < days), "{totals:?} {by_type:?}");
+        let (all, days) = (Scope::default(), [-1, 99].map(|days| clock::day_of(START + days * DAY, site.zone())));
+        let mut totals = Totals::open(&mut tx, &all, site.zone(), 0).await.unwrap();
+        let by = (Dimension::GpuType, Measure::GpuHours);
+        let groups = groups(&mut totals, &all, by, Period { from: days[0], to: days[1] }, 9).await.unwrap();
+        assert_eq!(
+            BTreeMap::from_iter(
+                groups
+                    .into_iter()
+                    .filter(|group| group.name != Dimension::NONE)
+                    .map(|group| (group.name, group.amounts.gpu_seconds))
+            ),
+            by_type
+        );
         let sums = sqlx::query_as(
             "SELECT (SELECT used FROM allocations), (SELECT count(*) FROM attempts WHERE ended_at IS NOT NULL), (SELECT count(*) FROM jobs)",
         );

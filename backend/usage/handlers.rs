@@ -1,47 +1,52 @@
-//! The usage page, its file, and its API call.
+//! The usage page, statements, and the figures as files and through the API.
 
-use axum::Json;
-use axum::extract::Query;
-use frontend::data::{Project, Usage};
-use frontend::pages::usage;
+use axum::extract::{Path, Query};
+use frontend::Form;
+use frontend::data::Project;
+use frontend::pages::{statement as statement_page, usage};
 
-use super::report::{self, Filter};
-use crate::db::word;
-use crate::error::Result;
+use super::export::Table;
+use super::{report, statement};
+use crate::accounts::Actor;
+use crate::app::App;
 use crate::projects;
-use crate::web::{Caller, Member, Reply, attachment};
+use crate::spreadsheet::{Format, Sheet};
+use crate::web::{Caller, Member, Pairs, Posted, Reply, choices, download};
 
-pub async fn page(visit: Member, Query(filter): Query<Filter>) -> Reply {
-    let report = report::report(&visit.app, &visit.actor, &filter, visit.now).await?;
+pub async fn page(visit: Member, query: Query<Pairs>) -> Reply {
+    let typed = Posted::of_query(query);
+    let (report, form) = match report::report(&visit.app, &visit.actor, &typed.form, visit.now).await {
+        Ok(report) => (Some(report), typed.form),
+        Err(error) => (None, typed.refused(error)?),
+    };
     let projects = projects::query::own(&visit.app, &visit.actor, visit.now).await?;
     let whose = match projects.iter().any(Project::is_managed) {
-        _ if visit.actor.is_admin() => "Everyone’s jobs that have ended.",
-        true => "Jobs that have ended: yours, and all in the projects that you lead or manage.",
-        false => "Your jobs that have ended.",
+        _ if visit.actor.is_admin() => "Everyone’s jobs.",
+        true => "Your jobs, and all in the projects that you lead or manage.",
+        false => "Your jobs.",
     };
-    visit.page(|| usage::page(report, projects, whose))
+    visit.form_page(form, |form| usage::page(report, projects, choices(&visit.app), whose, form))
 }
 
-/// The table's rows, with exact figures.
-pub async fn file(visit: Member, Query(filter): Query<Filter>) -> Reply {
-    let report = report::report(&visit.app, &visit.actor, &filter, visit.now).await?;
-    attachment("usage.csv", "text/csv; charset=utf-8", csv(&report)?)
+async fn rows(app: App, actor: &Actor, form: &Form, format: Format, now: i64) -> Reply {
+    let table = Table::read(&app.db, actor, form, app.machine.site.zone(), now).await?;
+    let (mut sheet, pieces) = Sheet::new(format, table.headings(), &app.db.folder)?;
+    tokio::spawn(async move {
+        let outcome = table.write(&app.db, &app.machine.site, &mut sheet, now).await;
+        sheet.finish(outcome).await;
+    });
+    download("usage", format, pieces).await
 }
 
-/// Names start with a letter or a digit, so a spreadsheet takes none for a formula.
-fn csv(report: &Usage) -> anyhow::Result<Vec<u8>> {
-    let mut file = csv::Writer::from_writer(Vec::new());
-    let columns =
-        ["since", "gpu_hours", "charged_gpu_hours", "gpu_seconds", "charged_gpu_seconds", "simulated_gpu_seconds"];
-    file.serialize((word(report.by), columns))?;
-    for group in &report.groups {
-        let amounts = [group.gpu_seconds, group.charged_gpu_seconds];
-        let hours = amounts.map(|amount| format!("{:.4}", amount.hours()));
-        file.serialize((&group.name, report.periods[0], hours, amounts, group.simulated_gpu_seconds))?;
-    }
-    Ok(file.into_inner()?)
+pub async fn file(visit: Member, format: Format) -> Reply {
+    rows(visit.app.clone(), &visit.actor, &visit.filters(), format, visit.now).await
 }
 
-pub async fn api(call: Caller, Query(filter): Query<Filter>) -> Result<Json<Usage>> {
-    report::report(&call.app, &call.actor, &filter, call.now).await.map(Json)
+pub async fn api(Caller { app, actor, now }: Caller, format: Format, query: Query<Pairs>) -> Reply {
+    rows(app, &actor, &Posted::of_query(query).form, format, now).await
+}
+
+pub async fn statement(visit: Member, Path(project): Path<String>) -> Reply {
+    let statement = statement::of(&visit.app, &visit.actor, &project, visit.filters().text("month"), visit.now).await?;
+    visit.page(|| statement_page::page(statement))
 }

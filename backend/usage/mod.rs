@@ -1,5 +1,13 @@
-//! GPU-hours over time: totals that are kept as attempts end, and the reports that read them.
+//! Use over time. Attempts are split into days, the days are summed in blocks, and reports read the blocks.
 
+mod blocks;
+pub mod export;
 pub mod handlers;
 pub mod report;
+pub mod scope;
+mod split;
+pub mod statement;
+pub mod sums;
+#[cfg(test)]
+mod tests;
 pub mod totals;

@@ -1,202 +1,195 @@
-//! Daily and monthly totals. An attempt that spans midnight is split exactly, in the site's time zone.
-//! They can always be rebuilt from the attempts.
+//! Keeps the totals. An attempt joins them as a pending row, in the transaction that ends it. Those rows are folded into
+//! the blocks afterwards, many at a time. All of it can be rebuilt from the attempts.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
 
-use chrono::{Datelike, NaiveDate};
 use chrono_tz::Tz;
+use foldhash::HashMap;
+use frontend::data::Amounts;
 use futures_util::TryStreamExt;
-use scheduler_bridge::slurm::Card;
-use scheduler_bridge::units::GpuSeconds;
-use sqlx::QueryBuilder;
+use sqlx::{Connection as _, Row};
 
-use crate::clock;
+use super::blocks::{self, Change, KINDS_SETTING, Packed, Place, Span};
+use super::split::{self, History, Key, Use};
+use crate::accounts::UserId;
 use crate::db::{Connection, Db, settings};
 use crate::error::Result;
+use crate::jobs::index;
 
 const ZONE_SETTING: &str = "totals_zone";
-/// Rows in one statement.
-const BATCH: usize = 500;
+/// Attempts in one fold, about.
+const FOLD: usize = 10_000;
+const EVER: std::ops::Range<i64> = i64::MIN..i64::MAX;
 
-/// The columns of an ended attempt that totals need.
-#[derive(Clone, sqlx::FromRow)]
-pub struct Use {
-    project_id: i64,
-    user_id: i64,
-    gpu_type: Option<String>,
-    simulated: bool,
-    mix: Option<String>,
-    gpu_seconds: i64,
-    charged: i64,
-    started_at: i64,
-    ended_at: i64,
-    refunded: i64,
+/// The zone that they were made for, unless they have never been.
+pub async fn stamped(db: &mut Connection) -> Result<Option<Tz>> {
+    Ok(settings::get(db, ZONE_SETTING).await?.and_then(|name| name.parse().ok()))
 }
 
-/// Period, first day, project, user, GPU type, and whether simulated.
-type Key = (String, String, i64, i64, String, bool);
-/// GPU-seconds, raw and charged.
-type Totals = BTreeMap<Key, (i64, i64)>;
-
-/// The part of `total` that lies between two points on the way to `whole`. The parts always add up to the total.
-fn part(total: i64, (from, until): (i64, i64), whole: i64) -> i64 {
-    let up_to = |point: i64| (i128::from(total) * i128::from(point) / i128::from(whole.max(1))) as i64;
-    up_to(until) - up_to(from)
+pub async fn zone(db: &mut Connection) -> Result<Tz> {
+    Ok(stamped(db).await?.unwrap_or(Tz::UTC))
 }
 
-impl Use {
-    /// Raw and charged GPU-seconds by day. A refund, or a time of suspension, is spread over the days in proportion.
-    fn by_day(&self, zone: Tz) -> Vec<(NaiveDate, i64, i64)> {
-        let (mut days, mut from, mut day) = (Vec::new(), self.started_at, clock::day_of(self.started_at, zone));
-        while from < self.ended_at {
-            let until = clock::end_of(day, zone).clamp(from, self.ended_at);
-            let of =
-                |total| part(total, (from - self.started_at, until - self.started_at), self.ended_at - self.started_at);
-            days.push((day, of(self.gpu_seconds), of(self.charged - self.refunded)));
-            (from, day) = (until, day + chrono::Days::new(1));
-        }
-        days
-    }
-
-    fn add_to(&self, totals: &mut Totals, zone: Tz) {
-        let Some(gpu_type) = &self.gpu_type else { return };
-        let mix = self.mix.as_deref().and_then(|mix| serde_json::from_str(mix).ok());
-        let cards: Vec<Card> = mix.unwrap_or_else(|| vec![Card { gpu_type: gpu_type.clone(), count: 1, price: 1 }]);
-        let weigh = |cards: &[Card]| {
-            cards.iter().fold((0, 0), |sum, each| (sum.0 + each.count, sum.1 + each.count * each.price))
-        };
-        for (day, raw, charged) in self.by_day(zone) {
-            for (index, card) in cards.iter().enumerate() {
-                let (from, until, whole) = (weigh(&cards[..index]), weigh(&cards[..=index]), weigh(&cards));
-                for (period, first_day) in [("day", day), ("month", day.with_day(1).unwrap_or(day))] {
-                    let (first_day, gpu_type) = (first_day.to_string(), card.gpu_type.clone());
-                    let key = (period.into(), first_day, self.project_id, self.user_id, gpu_type, self.simulated);
-                    let total = totals.entry(key).or_default();
-                    total.0 += part(raw, (from.0, until.0), whole.0);
-                    total.1 += part(charged, (from.1, until.1), whole.1);
-                }
-            }
-        }
-    }
-}
-
-async fn store(db: &mut Connection, totals: Totals) -> Result {
-    for rows in Vec::from_iter(totals).chunks(BATCH) {
-        let mut sql = QueryBuilder::new(
-            "INSERT INTO usage_totals (period, first_day, project_id, user_id, gpu_type, simulated, gpu_seconds,
-             charged) ",
-        );
-        sql.push_values(rows, |mut row, ((period, day, project, user, gpu_type, simulated), (raw, charged))| {
-            row.push_bind(period).push_bind(day).push_bind(project).push_bind(user).push_bind(gpu_type);
-            row.push_bind(simulated).push_bind(raw).push_bind(charged);
-        });
-        sql.push(
-            " ON CONFLICT DO UPDATE SET gpu_seconds = gpu_seconds + excluded.gpu_seconds, charged = \
-            charged + excluded.charged",
-        );
-        sql.build().execute(&mut *db).await?;
-    }
+/// Counts ended attempts as they are now or, with the sign -1, takes them back.
+pub async fn count(db: &mut Connection, attempts: RangeInclusive<i64>, sign: i64) -> Result {
+    let sql = format!(
+        "INSERT INTO usage_pending (uses, sign) {}, ? FROM attempts a WHERE id BETWEEN ? AND ?",
+        split::select()
+    );
+    sqlx::query(sqlx::AssertSqlSafe(sql)).bind(sign).bind(attempts.start()).bind(attempts.end()).execute(db).await?;
     Ok(())
 }
 
-pub async fn add(db: &mut Connection, attempt: &Use, zone: Tz) -> Result {
-    let mut totals = Totals::new();
-    attempt.add_to(&mut totals, zone);
-    store(db, totals).await
-}
-
-/// `attempt` is as it is after a further refund of `amount`.
-pub async fn refund(db: &mut Connection, attempt: Use, amount: GpuSeconds, zone: Tz) -> Result {
-    let mut totals = Totals::new();
-    Use { refunded: attempt.refunded - amount.0, ..attempt.clone() }.add_to(&mut totals, zone);
-    totals.values_mut().for_each(|total| *total = (-total.0, -total.1));
-    attempt.add_to(&mut totals, zone);
-    store(db, totals).await
-}
-
-async fn from_attempts(db: &mut Connection, zone: Tz) -> Result<Totals> {
-    let mut totals = Totals::new();
-    let mut attempts = sqlx::query_as::<_, Use>("SELECT * FROM attempts WHERE ended_at IS NOT NULL").fetch(db);
-    while let Some(attempt) = attempts.try_next().await? {
-        attempt.add_to(&mut totals, zone);
+/// The oldest rows, up to about `most` attempts, each with its id and sign.
+pub(super) async fn pending(db: &mut Connection, most: usize) -> Result<Vec<(i64, i64, Vec<Use>)>> {
+    let (mut rows, mut found, mut count) =
+        (sqlx::query("SELECT id, sign, uses FROM usage_pending ORDER BY id").fetch(db), Vec::new(), 0);
+    while count < most
+        && let Some(row) = rows.try_next().await?
+    {
+        let uses: Vec<Use> = serde_json::from_str(row.try_get(2)?)?;
+        count += uses.len();
+        found.push((row.try_get(0)?, row.try_get(1)?, uses));
     }
-    Ok(totals)
+    Ok(found)
 }
 
-/// Rebuilds the totals if they were made for another zone.
-pub async fn align(db: &Db, zone: Tz) -> Result {
+struct Fold {
+    rows: Vec<i64>,
+    blocks: Packed,
+}
+
+impl Fold {
+    async fn prepare(db: &mut Connection) -> Result<Option<Self>> {
+        let rows = pending(db, FOLD).await?;
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let (zone, mut change) = (zone(db).await?, Change::new(db).await?);
+        rows.iter().for_each(|(_, sign, uses)| uses.iter().for_each(|each| change.add(each, *sign, zone)));
+        Ok(Some(Self { rows: rows.iter().map(|row| row.0).collect(), blocks: change.pack(db).await? }))
+    }
+
+    /// Whatever changes a block takes the oldest pending row. So if that is still there, the blocks are as they were read.
+    async fn store(self, db: &mut Connection) -> Result {
+        let oldest = sqlx::query_scalar::<_, Option<i64>>("SELECT min(id) FROM usage_pending");
+        if oldest.fetch_one(&mut *db).await? != self.rows.first().copied() {
+            return Ok(());
+        }
+        sqlx::query("DELETE FROM usage_pending WHERE id <= ?").bind(self.rows.last()).execute(&mut *db).await?;
+        self.blocks.store(db).await
+    }
+}
+
+/// Folds the oldest pending rows, and returns whether there were any. The work is done before the writer is taken.
+pub async fn fold(db: &Db) -> Result<bool> {
+    let Some(fold) = Fold::prepare(&mut *db.read().await?.begin().await?).await? else { return Ok(false) };
+    let (_turn, mut tx) = (db.bulk_turn().await, db.write().await?);
+    fold.store(&mut tx).await?;
+    tx.commit().await.map(|()| true)
+}
+
+/// Brings the blocks and the index of jobs up to date.
+pub async fn catch_up(db: &Db) -> Result {
+    while fold(db).await? | index::extend(db).await? {}
+    Ok(())
+}
+
+/// Gives one user's use to another.
+pub async fn transfer(db: &mut Connection, from: UserId, to: UserId) -> Result {
+    while let Some(fold) = Fold::prepare(db).await? {
+        fold.store(db).await?;
+    }
+    let mut change = Change::new(db).await?;
+    let query = sqlx::query(
+        "SELECT detail, span, project_id, cells FROM usage_users CROSS JOIN usage_blocks USING (project_id) WHERE user_id = ?",
+    );
+    let mut stored = query.bind(from.0).fetch(&mut *db);
+    while let Some(row) = stored.try_next().await? {
+        let place = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+        blocks::unpack(row.try_get(3)?, |key, amounts| {
+            if i64::from(key.user) == from.0 {
+                change.add_cell(place, key, amounts, -1);
+                change.add_cell(place, Key { user: to.0 as u32, ..key }, amounts, 1);
+            }
+        })?;
+    }
+    drop(stored);
+    change.pack(db).await?.store(db).await?;
+    sqlx::query("DELETE FROM usage_users WHERE user_id = ?").bind(from.0).execute(db).await?;
+    Ok(())
+}
+
+/// Works the totals and the index of jobs out anew, for this zone. Every other write waits meanwhile.
+pub async fn rebuild(db: &Db, zone: Tz) -> Result {
     let mut tx = db.write().await?;
-    if settings::get(&mut tx, ZONE_SETTING).await?.as_deref() == Some(zone.name()) {
-        return Ok(());
-    }
-    let totals = from_attempts(&mut tx, zone).await?;
-    sqlx::query("DELETE FROM usage_totals").execute(&mut *tx).await?;
-    store(&mut tx, totals).await?;
+    let clear = "DELETE FROM usage_blocks; DELETE FROM usage_users; DELETE FROM usage_pending; DELETE FROM settings WHERE name = ?";
+    sqlx::query(clear).bind(KINDS_SETTING).execute(&mut *tx).await?;
     settings::set(&mut tx, ZONE_SETTING, zone.name()).await?;
+    let mut history = History::open(&mut tx, EVER).await?;
+    while let Some(uses) = history.next(&mut tx).await? {
+        let mut change = Change::new(&mut tx).await?;
+        uses.iter().for_each(|each| change.add(each, 1, zone));
+        change.pack(&mut tx).await?.store(&mut tx).await?;
+    }
+    index::rebuild(&mut tx).await?;
     tx.commit().await
 }
 
-/// Each total that differs from what the attempts give, in a sentence.
-pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
-    let zone = settings::get(db, ZONE_SETTING).await?.and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC);
-    let mut expected = from_attempts(db, zone).await?;
-    let mut wrong = Vec::new();
-    let mut rows = sqlx::query_as("SELECT * FROM usage_totals").fetch(db);
-    while let Some((period, day, project, user, gpu_type, simulated, raw, charged)) = rows.try_next().await? {
-        let key = (period, day, project, user, gpu_type, simulated);
-        if expected.remove(&key) != Some((raw, charged)) {
-            wrong.push(key);
-        }
+/// Rebuilds them if they were made for another zone.
+pub async fn align(db: &Db, zone: Tz) -> Result {
+    match stamped(&mut *db.read().await?).await? {
+        Some(stamped) if stamped == zone => return Ok(()),
+        Some(stamped) => tracing::info!("the totals are for {stamped}, so they are being rebuilt for {zone}"),
+        None => {}
     }
-    let describe = |(period, day, project, user, ..): Key| {
-        format!("the total for the {period} of {day}, project {project} and user {user} differs from the attempts")
-    };
-    Ok(wrong.into_iter().chain(expected.into_keys()).map(describe).collect())
+    rebuild(db, zone).await
 }
 
-#[cfg(test)]
-mod tests {
-    use scheduler_bridge::units::Price;
-
-    use super::*;
-
-    /// Counts quarter-hour by quarter-hour, since no zone changes its clocks at another moment.
-    #[test]
-    fn days_match_a_naive_count_across_clock_changes() {
-        let mut random = fastrand::Rng::with_seed(7);
-        // The last two change their clocks at midnight, and by half an hour.
-        for zone in [Tz::UTC, Tz::Europe__Paris, Tz::Asia__Kathmandu, Tz::America__Santiago, Tz::Australia__Lord_Howe] {
-            for _ in 0..200 {
-                let started_at = 1_767_225_600 + random.i64(0..366 * clock::DAY);
-                let (ended_at, gpus, price) =
-                    (started_at + random.i64(0..9 * clock::DAY), random.i64(1..9), random.i64(0..3000));
-                let attempt = Use {
-                    refunded: 0,
-                    project_id: 1,
-                    user_id: 1,
-                    gpu_type: None,
-                    simulated: false,
-                    mix: None,
-                    gpu_seconds: gpus * (ended_at - started_at),
-                    charged: Price(price).of(GpuSeconds(gpus * (ended_at - started_at))).0,
-                    started_at,
-                    ended_at,
-                };
-                let (mut naive, mut at) = (BTreeMap::new(), started_at);
-                while at < ended_at {
-                    let next = ((at / 900 + 1) * 900).min(ended_at);
-                    *naive.entry(clock::day_of(at, zone)).or_insert(0) += gpus * (next - at);
-                    at = next;
-                }
-                let days = attempt.by_day(zone);
-                assert_eq!(
-                    days.iter().map(|day| (day.0, day.1)).collect::<BTreeMap<_, _>>(),
-                    naive,
-                    "{zone} {started_at}"
-                );
-                let whole = Price(price).of(GpuSeconds(gpus * (ended_at - started_at)));
-                assert_eq!(days.iter().map(|day| day.2).sum::<i64>(), whole.0);
-            }
+/// Each block that differs from what the attempts give, in a sentence. `db` is one snapshot.
+///
+/// Each side adds its amounts, times a random number for their key, to one sum for the block. So no cell need be kept.
+pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
+    let (zone, mut kinds, random) =
+        (zone(db).await?, blocks::kinds(db).await?, foldhash::quality::RandomState::default());
+    let weigh = |key: Key, amounts: &Amounts| {
+        let terms = amounts.values().enumerate().filter(|(_, value)| *value != 0);
+        terms.fold(0_i64, |sum, (index, value)| {
+            sum.wrapping_add(value.wrapping_mul(random.hash_one((key, index)) as i64 | 1))
+        })
+    };
+    let (mut sums, mut wrong) = (HashMap::<Place, i64>::default(), BTreeSet::new());
+    let mut add = |place, amount: i64| {
+        let sum = sums.entry(place).or_default();
+        *sum = sum.wrapping_add(amount);
+    };
+    let mut take = |uses: &[Use], sign: i64| {
+        for each in uses {
+            each.split(&mut kinds, zone, 0, |day, key, amounts| {
+                blocks::places(day, key).for_each(|(place, key)| add(place, weigh(key, &amounts).wrapping_mul(sign)));
+            });
         }
+    };
+    pending(db, usize::MAX).await?.iter().for_each(|(_, sign, uses)| take(uses, *sign));
+    let mut history = History::open(db, EVER).await?;
+    while let Some(uses) = history.next(db).await? {
+        take(&uses, -1);
     }
+    let listed: Vec<(u32, u32)> =
+        sqlx::query_as("SELECT user_id, project_id FROM usage_users").fetch_all(&mut *db).await?;
+    let listed = foldhash::HashSet::from_iter(listed);
+    let mut stored = sqlx::query("SELECT detail, span, project_id, charged, cells FROM usage_blocks").fetch(db);
+    while let Some(row) = stored.try_next().await? {
+        let (place, mut charged, mut found) = ((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?), 0, true);
+        let read = blocks::unpack(row.try_get(4)?, |key, amounts| {
+            add(place, weigh(key, amounts));
+            charged += amounts.charged_gpu_seconds;
+            found &= key.user == 0 || listed.contains(&(key.user, key.project));
+        });
+        wrong.extend((read.is_err() || !found || charged != row.try_get::<i64, _>(3)?).then_some(place.1));
+    }
+    wrong.extend(sums.into_iter().filter(|(_, sum)| *sum != 0).map(|(place, _)| place.1));
+    Ok(wrong.into_iter().map(|span| format!("the totals of {} differ from the attempts", Span(span))).collect())
 }

@@ -127,6 +127,14 @@ impl Visit {
         self.kept(name).inspect(|_| self.cookies.remove(self.cookie(name, String::new())))
     }
 
+    /// Those in the address.
+    pub fn filters(&self) -> Form {
+        Form {
+            values: serde_urlencoded::from_str(self.uri.query().unwrap_or_default()).unwrap_or_default(),
+            problems: Vec::new(),
+        }
+    }
+
     pub fn check_csrf(&self, form: &Form) -> Result {
         match bool::from(form.value("csrf").as_bytes().ct_eq(self.csrf.as_bytes())) {
             true => Ok(()),

@@ -154,6 +154,10 @@ pub struct CardReading {
     pub trouble: Option<String>,
 }
 
+impl CardReading {
+    pub const HOT: &str = "is too hot";
+}
+
 /// What a job was given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
@@ -215,7 +219,7 @@ pub enum JobState {
     OutOfMemory,
     NodeFail,
     Preempted,
-    /// How an attempt ends, and never a job.
+    /// How an attempt ends. A job ends so only in a history that lacks its later runs.
     Requeued,
 }
 

@@ -53,6 +53,7 @@ pub enum Topic {
     Jobs,
     Decisions,
     Allocations,
+    Statements,
     Expiry,
     Requests,
     Digest,

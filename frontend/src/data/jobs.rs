@@ -27,6 +27,10 @@ pub struct Job {
     pub slurm_state: Option<String>,
     /// It came to Slurm another way than through the portal.
     pub direct: bool,
+    /// It was entered after its end, and has no files.
+    pub imported: bool,
+    /// In the queue, how many tasks of its array it stands for, if more than itself.
+    pub folded_tasks: Option<usize>,
     /// What one of Slurm's commands said about it.
     pub notice: Option<String>,
     /// Hidden in the queue from people outside its project.
@@ -94,7 +98,8 @@ impl Job {
 
     /// Slurm lets a job run with none.
     pub fn time_limit(&self) -> Option<Minutes> {
-        Some(self.time_limit_minutes).filter(|limit| self.slurm_id.is_none() || *limit < Needs::LONGEST)
+        Some(self.time_limit_minutes)
+            .filter(|limit| (self.slurm_id.is_none() && !self.imported) || *limit < Needs::LONGEST)
     }
 
     /// When its time limit ends it, if it is running.
@@ -190,6 +195,12 @@ pub struct GpuSupply {
 #[derive(Debug, Serialize)]
 pub struct NodeUse {
     pub name: String,
+    /// Its place among the site's groups of like nodes.
+    #[serde(skip)]
+    pub group: usize,
+    pub partitions: Vec<String>,
+    pub state: CardState,
+    pub out_of_service: Option<String>,
     pub cpus: u32,
     pub cpus_used: u32,
     pub memory_mb: MebiBytes,
@@ -197,10 +208,45 @@ pub struct NodeUse {
     pub cards: Vec<CardUse>,
 }
 
+/// Of a card, or of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CardState {
+    Free,
+    Busy,
+    /// It works, and gets no new job.
+    Drained,
+    Down,
+    Hot,
+}
+
+impl CardState {
+    pub const ALL: [Self; 5] = [Self::Free, Self::Busy, Self::Drained, Self::Down, Self::Hot];
+
+    pub fn of(busy: bool) -> Self {
+        if busy { Self::Busy } else { Self::Free }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["free", "busy", "drained", "down", "hot"][self as usize]
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeDetail {
+    #[serde(flatten)]
+    pub node: NodeUse,
+    pub features: Vec<String>,
+    pub simulated: bool,
+    pub jobs: Vec<Job>,
+}
+
 #[derive(Debug, Serialize)]
 pub struct CardUse {
     pub index: u32,
     pub gpu_type: String,
+    pub state: CardState,
+    /// One that is out of service may still run a job.
     pub busy: bool,
     pub job: Option<Job>,
     /// Nothing without NVML.

@@ -18,6 +18,7 @@ pub fn topics(admin: bool) -> impl Iterator<Item = (Topic, &'static str)> {
         (Topic::Jobs, "Jobs, as --mail-type asks"),
         (Topic::Decisions, "Decisions on my requests and projects"),
         (Topic::Allocations, "An allocation that I manage is 80% or fully used"),
+        (Topic::Statements, "The monthly statement of a project that I lead"),
         (Topic::Expiry, "Something of mine is about to expire"),
         (Topic::Requests, "Each request that I am to decide"),
         (Topic::Digest, "The admins' daily digest"),

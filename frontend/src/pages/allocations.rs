@@ -16,7 +16,7 @@ fn period(allocation: &Allocation) -> String {
     format!("{} to {}", date(allocation.starts_at), last_day(allocation.ends_at))
 }
 
-fn list(allocations: &[Allocation]) -> AnyView {
+pub(super) fn list(allocations: &[Allocation]) -> AnyView {
     let (now, zone) = (frame().now, frame().site_zone);
     let row = |each: &Allocation| {
         let stage = if each.ends_at <= now {
@@ -40,7 +40,7 @@ fn list(allocations: &[Allocation]) -> AnyView {
     )
 }
 
-fn ledger(adjustments: Vec<Adjustment>) -> AnyView {
+pub(super) fn ledger(adjustments: Vec<Adjustment>) -> AnyView {
     let row = |each: Adjustment| {
         let (what, amount) = match (each.kind.as_str(), each.job) {
             (_, Some(job)) => (link(format!("/jobs/{job}"), format!("Refund of job {job}")), each.amount),

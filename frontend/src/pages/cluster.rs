@@ -1,19 +1,22 @@
-//! The queue and the cluster: who has which GPU, and until when.
+//! The cluster's map: which GPUs are free, who has the others, and until when.
+
+use std::fmt::Write;
 
 use islands::LiveParts;
 use leptos::prelude::*;
 
+use super::node::{gpus, load, path, title};
 use crate::Page;
-use crate::data::{CardUse, Cluster, GpuSupply, NodeUse, Outage, Point, Queue};
+use crate::data::{CardState, Cluster, GpuSupply, NodeUse, Outage};
 use crate::frame::frame;
 use crate::ui::allocation::meter;
-use crate::ui::jobs::{Show, job_link, job_table};
-use crate::ui::plots::{in_words, plots};
-use crate::ui::table::{pager, query};
-use crate::ui::text::{memory, moment};
-use crate::ui::{Card, Tone, action, button, card, empty, heading, link, notice, quiet, two_lines};
+use crate::ui::text::{counted, memory, moment};
+use crate::ui::{Card, Tone, heading, link, notice, tabs};
 
-const NODES_SHOWN: usize = 40;
+/// Up to so many nodes, each is shown in full.
+const FEW_NODES: usize = 4;
+/// Up to so many like nodes, each tile has its name.
+const NAMED_TILES: usize = 64;
 const OUTAGES_SHOWN: usize = 10;
 
 /// Memory and price, in a few words.
@@ -38,83 +41,6 @@ pub(super) fn supply(cluster: &Cluster) -> AnyView {
     view! { <ul class="supply">{rows.collect_view()}</ul> }.into_any()
 }
 
-pub fn queue_parts(Queue { running, running_count, waiting, waiting_count }: Queue) -> AnyView {
-    let titles = [format!("Running ({running_count})"), format!("Waiting ({waiting_count})")];
-    let [running_title, waiting_title] = titles;
-    let more = (running_count > running.len())
-        .then(|| quiet(format!("{} more are not shown.", running_count - running.len())));
-    let running = match running.as_slice() {
-        [] => empty("Nothing is running.", None),
-        jobs => job_table(jobs, Show::Queue),
-    };
-    let list = match waiting.items.as_slice() {
-        [] => empty("No job is waiting.", None),
-        jobs => job_table(jobs, Show::Queue),
-    };
-    view! {
-        <Card id="running" title=running_title>
-            {running}
-            {more}
-        </Card>
-        <Card id="waiting" title=waiting_title>
-            {list}
-            {pager(waiting.next)}
-        </Card>
-    }
-    .into_any()
-}
-
-pub fn queue(queue: Queue) -> Page {
-    let order = match frame().on_slurm {
-        true => {
-            "All jobs on the cluster, from the portal and over SSH. Those that wait are in the order of Slurm's priority."
-        }
-        false => {
-            "Jobs take turns by QoS, recent use and age. A later one goes first only if that delays none before it."
-        }
-    };
-    let body = view! {
-        {heading("Queue", Some(order.into()), Some(action("/jobs/new", "New job")))}
-        {queue_parts(queue)}
-        <LiveParts url=format!("/live/queue{}", query()) />
-    };
-    Page::new("Queue", body)
-}
-
-fn gpu(CardUse { index, gpu_type, busy, job, reading, out_of_service }: CardUse) -> impl IntoView {
-    let holder = match &job {
-        Some(job) => {
-            let until = job.deadline().map(|end| format!(" · until {}", moment(end))).unwrap_or_default();
-            two_lines(job_link(job), format!("{}{until}", job.user))
-        }
-        None if busy => view! { <div>"In use"</div> }.into_any(),
-        None => view! { <div>{if out_of_service.is_some() { "Out of service" } else { "Free" }}</div> }.into_any(),
-    };
-    // Slurm does not tell which job has which card.
-    let name = if frame().on_slurm { gpu_type } else { format!("GPU {index} · {gpu_type}") };
-    let class = [(out_of_service.is_some(), "out"), (busy, "busy")].into_iter().find(|class| class.0);
-    let sensors = reading.map(|reading| in_words(&reading)).filter(|words| !words.is_empty());
-    let sensors = sensors.map(|words| link(format!("/cluster/gpus/{index}"), words));
-    let notes = out_of_service.map(IntoAny::into_any).into_iter().chain(sensors);
-    view! {
-        <li class=class.map_or("idle", |class| class.1)>
-            <div class="minor">{name}</div>
-            {holder}
-            {notes.map(|note| view! { <div class="minor">{note}</div> }).collect_view()}
-        </li>
-    }
-}
-
-pub fn card_history(index: u32, points: &[Point]) -> Page {
-    let (title, back) = (format!("GPU {index}"), button("/cluster", "All GPUs"));
-    let content = if points.is_empty() {
-        empty("There are no readings. Only a real card has sensors.", None)
-    } else {
-        plots(points)
-    };
-    Page::of(title.clone(), [heading(title, None, Some(back)), card("The last 24 hours", None, [content])])
-}
-
 pub(super) fn span(outage: &Outage) -> String {
     let window = outage.from.zip(outage.until);
     window.map_or("Until further notice".into(), |(from, until)| format!("{} to {}", moment(from), moment(until)))
@@ -136,25 +62,114 @@ fn outages(outages: &[Outage]) -> AnyView {
     .into_any()
 }
 
-fn node(node: NodeUse, simulated: bool) -> impl IntoView {
-    let (used, total) = (memory(node.memory_used_mb).replace("0 B", "0"), memory(node.memory_mb));
-    let load = format!("{} of {} CPUs and {used} of {total} taken", node.cpus_used, node.cpus);
-    let title = if simulated { format!("{} (simulated)", node.name) } else { node.name };
+fn in_full(node: NodeUse, simulated: bool) -> AnyView {
+    let name = if simulated { format!("{} (simulated)", node.name) } else { node.name.clone() };
     view! {
-        <Card title=title aside=Some(view! { <span class="minor">{load}</span> }.into_any())>
-            <ul class="gpus">{node.cards.into_iter().map(gpu).collect_view()}</ul>
+        <section class="card">
+            <header>
+                <h2>{link(path(&node.name), name)}</h2>
+                <span class="minor">{load(&node)}</span>
+            </header>
+            {gpus(node.cards)}
+        </section>
+    }
+    .into_any()
+}
+
+fn in_words(node: &NodeUse) -> String {
+    let mut words = format!("{}: {}", node.name, node.out_of_service.clone().unwrap_or_else(|| load(node)));
+    let free = node.cards.iter().filter(|card| card.state == CardState::Free).count();
+    if !node.cards.is_empty() {
+        let _ = write!(words, "\n{free} of {} free", counted(node.cards.len() as i64, "GPU"));
+    }
+    for same in node.cards.chunk_by(|one, next| {
+        one.state == next.state && one.job.as_ref().map(|job| job.id) == next.job.as_ref().map(|job| job.id)
+    }) {
+        let _ = match (&same[0].job, same[0].state) {
+            (_, CardState::Free) => Ok(()),
+            (Some(job), _) => {
+                let until = job.deadline().map(|end| format!(" until {}", moment(end))).unwrap_or_default();
+                write!(words, "\n{} for {}{until}", same.len(), job.user)
+            }
+            (None, state) => write!(words, "\n{} {}", same.len(), state.name()),
+        };
+    }
+    words
+}
+
+/// A square for each card or, with none, one for the node.
+fn tile(node: &NodeUse, named: bool) -> impl IntoView + use<> {
+    let own = (node.cards.is_empty()).then_some(node.state);
+    let squares = node.cards.iter().map(|card| card.state).chain(own).map(|state| view! { <i class=state.name()></i> });
+    let (words, name) = (in_words(node), named.then(|| node.name.clone()));
+    // Among hundreds, the keyboard stops only where something is wrong.
+    let is_sound = node
+        .cards
+        .iter()
+        .map(|card| card.state)
+        .chain([node.state])
+        .all(|state| matches!(state, CardState::Free | CardState::Busy));
+    view! {
+        <a href=path(&node.name) aria-label=words.clone() data-tip=words tabindex=(!named && is_sound).then_some("-1")>
+            {name}
+            <span>{squares.collect_view()}</span>
+        </a>
+    }
+}
+
+/// Of nodes that have the same hardware.
+fn tiles(nodes: &[&NodeUse]) -> impl IntoView + use<> {
+    let first = nodes[0];
+    let types = first.cards.chunk_by(|one, next| one.gpu_type == next.gpu_type);
+    let types = Vec::from_iter(types.map(|same| format!("{} × {}", same.len(), same[0].gpu_type)));
+    let what = if types.is_empty() { "No GPU".into() } else { types.join(" and ") };
+    let states =
+        Vec::from_iter(nodes.iter().flat_map(|node| {
+            node.cards.iter().map(|card| card.state).chain(node.cards.is_empty().then_some(node.state))
+        }));
+    let counts = CardState::ALL.map(|state| (states.iter().filter(|each| **each == state).count(), state.name()));
+    let counts =
+        Vec::from_iter(counts.iter().filter(|count| count.0 > 0).map(|(count, name)| format!("{count} {name}")))
+            .join(", ");
+    let about = format!(
+        "{} of {} CPUs and {}: {counts}",
+        counted(nodes.len() as i64, "node"),
+        first.cpus,
+        memory(first.memory_mb)
+    );
+    let named = nodes.len() <= NAMED_TILES && !first.cards.is_empty();
+    let tiles = nodes.iter().map(|node| tile(node, named)).collect_view();
+    view! {
+        <section>
+            <h3>{what}" "<span class="minor">{about}</span></h3>
+            <div class=if named { "tiles named" } else { "tiles" }>{tiles}</div>
+        </section>
+    }
+}
+
+fn map(nodes: &[NodeUse], simulated: bool) -> AnyView {
+    let mut kinds = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        let types = Vec::from_iter(node.cards.iter().map(|card| &card.gpu_type));
+        kinds.entry((types.is_empty(), types, node.cpus, node.memory_mb)).or_default().push(node);
+    }
+    let legend = CardState::ALL.map(|state| view! { <li><i class=state.name()></i>{title(state)}</li> });
+    let legend = view! { <ul class="key">{legend}</ul> }.into_any();
+    let sections = kinds.values().map(|nodes| tiles(nodes)).collect_view();
+    view! {
+        <Card title=if simulated { "Nodes (simulated)" } else { "Nodes" } aside=Some(legend)>
+            <div class="map">{sections}</div>
         </Card>
     }
+    .into_any()
 }
 
 pub fn cluster_parts(cluster: Cluster) -> AnyView {
     let (types, outages) = (supply(&cluster), outages(&cluster.outages));
-    let mut nodes = cluster.nodes;
-    let more = nodes.len().checked_sub(NODES_SHOWN).filter(|more| *more > 0).map(|more| {
-        nodes.sort_by_key(|node| (node.cpus_used == 0, node.cards.is_empty()));
-        view! { <p class="quiet">{format!("{more} more nodes are not shown. Those in use come first.")}</p> }
-    });
-    let nodes = nodes.into_iter().take(NODES_SHOWN).map(|each| node(each, cluster.simulated)).collect_view();
+    let nodes = match cluster.nodes.len() {
+        ..=FEW_NODES => cluster.nodes.into_iter().map(|node| in_full(node, cluster.simulated)).collect(),
+        _ => vec![map(&cluster.nodes, cluster.simulated)],
+    };
     view! {
         {outages}
         <Card id="types" title="GPU types">
@@ -162,16 +177,19 @@ pub fn cluster_parts(cluster: Cluster) -> AnyView {
         </Card>
         <div class="halves" id="nodes">
             {nodes}
-            {more}
         </div>
     }
     .into_any()
 }
 
+pub(super) fn cluster_heading(about: &str) -> AnyView {
+    let sections = [("/cluster".into(), "Map"), ("/cluster/timeline".into(), "Timeline")];
+    heading("Cluster", Some(about.into()), Some(tabs("Cluster", &sections)))
+}
+
 pub fn cluster(cluster: Cluster) -> Page {
-    let price = "A type's price is what an hour on one card takes from an allocation, in GPU-hours.";
     let body = view! {
-        {heading("Cluster", Some(price.into()), None)}
+        {cluster_heading("A type's price is what an hour on one card takes from an allocation, in GPU-hours.")}
         {cluster_parts(cluster)}
         <LiveParts url="/live/cluster".into() />
     };

@@ -17,7 +17,7 @@ use crate::ui::text::{bytes, counted, duration, memory, when};
 use crate::ui::{Card, Tone, button, facts, folded, group, heading, link, notice, quiet, two_lines};
 use crate::{Form, Page};
 
-const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+pub(super) const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 fn explanation(job: &Job) -> Option<AnyView> {
     let start = estimate(job).map(|at| format!(" It should start at about {at}."));
@@ -26,6 +26,7 @@ fn explanation(job: &Job) -> Option<AnyView> {
         (JobState::Running, _, reason) => (Tone::Warning, format!("{}. It is charged all the same.", reason?)),
         (JobState::Cancelled, _, reason) => (Tone::Neutral, reason?),
         (_, _, Some(reason)) => (Tone::Bad, reason),
+        _ if job.imported => return None,
         (JobState::Timeout, ..) => {
             (Tone::Bad, format!("It reached its time limit of {} and was stopped.", job.time_limit_minutes))
         }
@@ -103,9 +104,9 @@ fn details(job: &Job) -> AnyView {
         ("Partition", job.partition.clone().map(IntoAny::into_any)),
         ("QoS", job.qos.clone().map(IntoAny::into_any)),
         ("GPUs", Some(gpus(job).into_any())),
-        ("Placed on", job.node.as_ref().map(|node| place(node).into_any())),
+        ("Placed on", job.node.as_ref().filter(|node| !node.is_empty()).map(|node| place(node).into_any())),
         ("CPU, memory", Some(format!("{}, {}", counted(job.cpus, "CPU"), memory(job.memory_mb)).into_any())),
-        ("Time limit", Some(time_limit(job).into_any())),
+        ("Time limit", (!job.imported || job.time_limit().is_some()).then(|| time_limit(job).into_any())),
         ("Submitted", Some(when(job.submitted_at))),
         ("Attempt", (job.restarts > 0).then(|| (job.restarts + 1).into_any())),
         ("Started", job.started_at.map(when)),
@@ -122,7 +123,9 @@ fn details(job: &Job) -> AnyView {
         ("Refunded", (job.refunded_gpu_seconds.0 > 0).then(|| amount(job.refunded_gpu_seconds))),
     ];
     let rows = facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect());
-    let refundable = is_admin() && job.charged_gpu_seconds > Some(job.refunded_gpu_seconds);
+    let refundable = is_admin()
+        && !(job.imported && job.slurm_id.is_some())
+        && job.charged_gpu_seconds > Some(job.refunded_gpu_seconds);
     let refund = refundable.then(|| folded("Refund…", false, refund_form(job, &Form::default())));
     view! {
         <Card id="details" title="Details">
@@ -232,7 +235,16 @@ pub fn page(
     });
     // The leading line break is dropped by the parser, which leaves the element empty if the log is.
     let text = format!("\n{}", log.text);
+    let log = view! {
+        <Card title="Log" aside=whole>
+            {cut}
+            <pre id="log" class="log" role="log" aria-label="Log" tabindex="0">
+                {text}
+            </pre>
+        </Card>
+    };
     let script = match job.direct {
+        true if job.imported => quiet("It is part of an imported history, which has no scripts, logs or files."),
         true => quiet("It was submitted to Slurm directly, so the portal does not have its script."),
         false => view! { <pre class="script" tabindex="0">{script}</pre> }.into_any(),
     };
@@ -240,17 +252,12 @@ pub fn page(
         {summary(&job, no_requeue)}
         <div class="split">
             <div class="stack">
-                <Card title="Log" aside=whole>
-                    {cut}
-                    <pre id="log" class="log" role="log" aria-label="Log" tabindex="0">
-                        {text}
-                    </pre>
-                </Card>
+                {(!job.imported).then_some(log)}
                 {errors_card(errors)}
                 {history_cards(&job, history)}
                 <Card title="Script">{script}</Card>
             </div>
-            <div class="stack">{details(&job)}{files(&job, listing, directory)}</div>
+            <div class="stack">{details(&job)}{(!job.imported).then(|| files(&job, listing, directory))}</div>
         </div>
         {live}
     };

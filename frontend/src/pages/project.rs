@@ -2,20 +2,23 @@
 
 use leptos::prelude::*;
 
-use super::usage::{ranges, report};
+use super::usage::{breakdown, ranges};
 use crate::Page;
-use crate::data::{Project, Request, Role, Usage};
+use crate::data::{BurnDown, Project, Request, Role, Usage};
 use crate::frame::is_admin;
 use crate::ui::allocation::balance;
+use crate::ui::burn_down::burn_down;
 use crate::ui::requests::request_table;
-use crate::ui::table::query_with;
 use crate::ui::{action, button, card, group, heading, tabs};
 
 pub(super) fn project_heading(project: &Project) -> AnyView {
     let name = &project.name;
     let submit = project.role.map(|_| action(format!("/jobs/new?project={name}"), "New job"));
     let sections = [("", "Overview"), ("/members", "Members"), ("/allocations", "Allocations")];
-    let sections = sections.map(|(path, label)| (format!("/projects/{name}{path}"), label));
+    let statement = (is_admin() || project.is_managed()).then_some(("/statement", "Statement"));
+    let sections = Vec::from_iter(
+        sections.into_iter().chain(statement).map(|(path, label)| (format!("/projects/{name}{path}"), label)),
+    );
     vec![heading(name.clone(), Some(project.title.clone()), submit), tabs("Project", &sections)].into_any()
 }
 
@@ -27,14 +30,19 @@ pub(super) fn asking_for_hours(project: &Project) -> Option<AnyView> {
         .then(|| group("buttons", top_up.into_iter().chain([ask("renewal", "Ask for a renewal")])))
 }
 
-pub fn page(project: Project, usage: Usage, open: Vec<Request>) -> Page {
+pub fn page(project: Project, usage: Usage, course: Option<BurnDown>, open: Vec<Request>) -> Page {
     let whose = if is_admin() || project.is_managed() { "Use by member" } else { "Your use" };
-    let file = format!("/usage.csv{}&by=user", query_with("project", Some(&project.name)));
+    let course =
+        project.allocation.as_ref().zip(course).map(|(allocation, course)| burn_down(&project, allocation, &course));
     let parts = [
         project_heading(&project),
-        card("GPU-hours", asking_for_hours(&project).filter(|_| project.allocation.is_some()), [balance(&project)]),
+        card(
+            "GPU-hours",
+            asking_for_hours(&project).filter(|_| project.allocation.is_some()),
+            [balance(&project), course.into_any()],
+        ),
         (!open.is_empty()).then(|| card("Requests and exceptions", None, [request_table(&open)])).into_any(),
-        card(whose, Some(ranges()), [report(&usage, file)]),
+        card(whose, Some(ranges()), [breakdown(&usage)]),
     ];
     Page::of(project.name, parts)
 }

@@ -1,123 +1,243 @@
-//! Use over time, as stacked bars in SVG. Widths are percentages, so the bars stretch while the text keeps its size.
+//! Charts, in SVG. Widths are percentages, so the bars stretch while the text keeps its size.
 
 use leptos::prelude::*;
 use scheduler_bridge::units::{GpuSeconds, grouped};
 
-use crate::data::{Range, Usage};
+use super::allocation::meter;
+use super::filters::jobs_of;
+use crate::data::{Amounts, Grain, Measure, Period, Usage, day};
 
-/// Further groups are drawn together.
-const COLOURS: usize = 5;
 const TOP: f64 = 10.0;
 const PLOT_HEIGHT: f64 = 170.0;
+const LINE_HEIGHT: f64 = 17.0;
 
-type Series = (String, Vec<GpuSeconds>);
-
-fn series(usage: &Usage) -> Vec<Series> {
-    let named = if usage.groups.len() > COLOURS + 1 { COLOURS } else { usage.groups.len() };
-    let (named, rest) = usage.groups.split_at(named);
-    let together =
-        (0..usage.periods.len()).map(|period| rest.iter().map(|group| group.charged_by_period[period]).sum());
-    let rest = (!rest.is_empty()).then(|| (format!("{} more", rest.len()), together.collect()));
-    named.iter().map(|group| (group.name.clone(), group.charged_by_period.clone())).chain(rest).collect()
+/// What amounts are counted in.
+#[derive(Clone, Copy)]
+pub struct Unit {
+    pub name: &'static str,
+    size: i64,
 }
 
-/// The axis: its unit's name and size in seconds, and a whole step that covers `peak` seconds in at most four.
-fn axis(peak: i64) -> (&'static str, i64, i64) {
-    let (name, unit) = match peak {
-        ..180 => ("GPU-seconds", 1),
-        180..10_800 => ("GPU-minutes", 60),
-        _ => ("GPU-hours", 3600),
-    };
-    let mut steps = (0..12).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_i64.pow(power)));
-    (name, unit, steps.find(|step| step * unit * 4 >= peak).unwrap_or(1))
+impl Unit {
+    /// One in which `peak` is more than a few.
+    pub fn of(measure: Measure, peak: i64) -> Self {
+        let (name, size) = match (measure, peak) {
+            (Measure::Jobs, _) => ("jobs", 1),
+            (Measure::Energy, ..10_800_000) => ("Wh", 3600),
+            (Measure::Energy, _) => ("kWh", 3_600_000),
+            (Measure::CpuHours, ..10_800) => ("CPU-minutes", 60),
+            (Measure::CpuHours, _) => ("CPU-hours", 3600),
+            (_, ..180) => ("GPU-seconds", 1),
+            (_, 180..10_800) => ("GPU-minutes", 60),
+            _ => ("GPU-hours", 3600),
+        };
+        Self { name, size }
+    }
+
+    pub fn show(self, amount: i64) -> String {
+        match self.size {
+            1 => grouped(amount.unsigned_abs()),
+            size => GpuSeconds((i128::from(amount) * 3600 / i128::from(size)) as i64).in_hours(),
+        }
+    }
 }
 
-pub fn chart(usage: &Usage) -> AnyView {
-    let series = series(usage);
-    let count = usage.periods.len();
-    let total = |period: usize| series.iter().map(|(_, values)| values[period]).sum::<GpuSeconds>();
-    let peak = (0..count).map(|period| total(period).0).max().unwrap_or(0).max(1);
-    let (unit_name, unit, step) = axis(peak);
-    let lines = (peak + step * unit - 1) / (step * unit);
-    let y = |seconds: i64| TOP + PLOT_HEIGHT * (1.0 - seconds as f64 / (lines * step * unit) as f64);
-    let x = |slots: f64| format!("{:.2}%", 100.0 * slots / count as f64);
-    let px = |value: f64| format!("{value:.1}");
-    let (period, short, long) =
-        if usage.range == Range::Year { ("month", "%b", "%B %Y") } else { ("day", "%-d %b", "%-d %B %Y") };
-    let amount = |seconds: GpuSeconds| match unit {
-        3600 => seconds.in_hours(),
-        60 => format!("{:.1}", seconds.0 as f64 / 60.0),
-        _ => seconds.0.to_string(),
-    };
+/// The vertical axis: up to four whole steps.
+pub(super) struct Axis {
+    pub unit: Unit,
+    step: i64,
+    lines: i64,
+}
 
-    let grid = (0..=lines).map(|line| {
-        let level = px(y(line * step * unit));
-        view! {
-            <line x2="100%" y1=level.clone() y2=level.clone() />
-            <text class="level" x="-8" y=level>
-                {grouped((line * step).unsigned_abs())}
-            </text>
-        }
-    });
-    let bars = (0..count).filter(|index| total(*index).0 > 0).map(|index| {
-        let mut tip = format!("{}: {} {unit_name}", usage.periods[index].format(long), amount(total(index)));
-        let (mut below, mut parts) = (0, Vec::new());
-        for (colour, (name, values)) in series.iter().enumerate().filter(|(_, (_, values))| values[index].0 > 0) {
-            let (bottom, top) = (y(below), y(below + values[index].0));
-            below += values[index].0;
-            if series.len() > 1 {
-                tip += &format!("\n{name}: {}", amount(values[index]));
-            }
-            parts.push(view! {
-                <rect
-                    class=format!("series-{colour}")
-                    x=x(index as f64 + 0.14)
-                    width=x(0.72)
-                    y=px(top)
-                    height=px(bottom - top)
-                />
-            });
-        }
-        view! { <g>{leptos::svg::title().child(tip)}{parts}</g> }
-    });
-    // Counted back from today, and sparse enough for a phone.
-    let labels =
-        (0..count).rev().step_by(count.div_ceil(if usage.range == Range::Year { 6 } else { 4 })).map(|index| {
+pub(super) fn px(value: f64) -> String {
+    format!("{value:.1}")
+}
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+/// Short enough for an axis.
+fn brief(number: i64) -> String {
+    match number {
+        1_000_000.. => format!("{}M", number as f64 / 1e6),
+        10_000.. => format!("{}k", number / 1000),
+        _ => grouped(number.unsigned_abs()),
+    }
+}
+
+impl Axis {
+    pub fn to(peak: i64, measure: Measure) -> Self {
+        let (peak, unit) = (peak.max(1), Unit::of(measure, peak));
+        let mut steps = (0..12).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_i64.pow(power)));
+        let step = steps.find(|step| step.saturating_mul(unit.size * 4) >= peak).unwrap_or(peak);
+        Self { unit, step, lines: (peak - 1) / step.saturating_mul(unit.size) + 1 }
+    }
+
+    pub fn y(&self, amount: i64) -> f64 {
+        TOP + PLOT_HEIGHT * (1.0 - amount as f64 / (self.lines as f64 * self.step as f64 * self.unit.size as f64))
+    }
+
+    /// `labels` stand below it, each at its share of the width. `legend` has classes and their names.
+    pub fn figure(
+        &self,
+        caption: String,
+        marks: AnyView,
+        labels: Vec<(f64, String)>,
+        legend: Vec<(String, String)>,
+    ) -> AnyView {
+        let grid = (0..=self.lines).map(|line| {
+            let level = px(TOP + PLOT_HEIGHT * (1.0 - line as f64 / self.lines as f64));
             view! {
-                <text class="period" x=x(index as f64 + 0.5) y="200">
-                    {usage.periods[index].format(short).to_string()}
+                <line x2="100%" y1=level.clone() y2=level.clone() />
+                <text class="level" x="-8" y=level>
+                    {brief(line * self.step)}
                 </text>
             }
         });
-    let legend = series.iter().enumerate().map(|(colour, (name, _))| {
-        view! { <li class=format!("series-{colour}")>{name.clone()}</li> }
-    });
-    let simulated = usage.groups.iter().any(|group| group.simulated_gpu_seconds.0 > 0);
-    let caption = format!("{unit_name} charged per {period}{}", if simulated { ", with simulated GPUs" } else { "" });
-    let label = caption.clone();
-    view! {
-        <figure class="chart">
-            <figcaption class="minor">{caption}</figcaption>
-            <svg height="206" role="img" aria-label=label>
-                {grid.collect_view()}
-                {bars.collect_view()}
-                {labels.collect_view()}
-            </svg>
-            <ul class="legend">{legend.collect_view()}</ul>
-        </figure>
+        let labels =
+            labels.into_iter().map(|(at, label)| view! { <text class="period" x=percent(at) y="200">{label}</text> });
+        let legend = legend.into_iter().map(|(class, name)| view! { <li class=class>{name}</li> });
+        let label = caption.clone();
+        view! {
+            <figure class="chart">
+                <figcaption class="minor">{caption}</figcaption>
+                <svg height="206" role="group" aria-label=label>
+                    {grid.collect_view()}
+                    {labels.collect_view()}
+                    {marks}
+                </svg>
+                <ul class="legend">{legend.collect_view()}</ul>
+            </figure>
+        }
+        .into_any()
     }
-    .into_any()
+}
+
+/// A strip of the chart that leads to its jobs, and shows its `lines` on hover or focus. Those stand clear of it.
+pub(super) fn strip([left, width]: [f64; 2], href: String, lines: Vec<String>) -> impl IntoView {
+    let size = 7.0 * lines.iter().map(|line| line.chars().count()).max().unwrap_or(0) as f64 + 16.0;
+    let (side, start) = if left < 0.5 { ("100%", -size) } else { ("0", 0.0) };
+    let (label, height) = (lines.join(". "), LINE_HEIGHT * lines.len() as f64 + 10.0);
+    let texts = (1..)
+        .zip(lines)
+        .map(|(row, line)| view! { <text x=px(start + 8.0) y=px(LINE_HEIGHT * f64::from(row))>{line}</text> });
+    view! {
+        <a href=href aria-label=label>
+            <rect class="slot" x=percent(left) width=percent(width) y=px(TOP) height=px(PLOT_HEIGHT) />
+            <svg class="tip" x=side y="4">
+                <rect x=px(start) width=px(size) height=px(height) rx="6" />
+                {texts.collect_view()}
+            </svg>
+        </a>
+    }
+}
+
+fn name(period: Period, per: Grain) -> String {
+    match period.days() {
+        1 => day(period.from),
+        _ if per == Grain::Month && per.around(period.from) == period => period.from.format("%B %Y").to_string(),
+        _ => format!("{} to {}", period.from.format("%-d %b"), day(period.to)),
+    }
+}
+
+/// Each series has its class, its name, and an amount for each of the periods.
+fn stacked(usage: &Usage, measure: Measure, what: &str, series: Vec<(String, String, Vec<i64>)>) -> AnyView {
+    let count = usage.periods.len();
+    let total = |period: usize| series.iter().map(|(.., values)| values[period]).sum::<i64>();
+    let (axis, slot) = (Axis::to((0..count).map(total).max().unwrap_or(0), measure), 1.0 / count as f64);
+    let (mut bars, mut strips) = (Vec::new(), Vec::new());
+    for index in (0..count).filter(|index| total(*index) > 0) {
+        let (period, left, mut below) = (usage.periods[index].0, index as f64 * slot, 0);
+        let mut lines = vec![name(period, usage.per), format!("{} {}", axis.unit.show(total(index)), axis.unit.name)];
+        for (class, name, values) in series.iter().filter(|(.., values)| values[index] > 0) {
+            let (bottom, top) = (axis.y(below), axis.y(below + values[index]));
+            below += values[index];
+            let name = String::from_iter(name.chars().take(22));
+            lines.extend((series.len() > 1).then(|| format!("{name}: {}", axis.unit.show(values[index]))));
+            let (x, width) = (percent(left + 0.14 * slot), percent(0.72 * slot));
+            bars.push(view! { <rect class=class.clone() x=x width=width y=px(top) height=px(bottom - top) /> });
+        }
+        strips.push(strip([left, slot], jobs_of(usage.filters.iter().cloned().chain(period.fields())), lines));
+    }
+    // Counted back from the last, and sparse enough for a phone.
+    let pattern = if usage.range.days() > 366 {
+        "%b %Y"
+    } else if usage.per == Grain::Month {
+        "%b"
+    } else {
+        "%-d %b"
+    };
+    let labels = (0..count).rev().step_by(count.div_ceil(if pattern == "%b" { 6 } else { 4 }));
+    let labels =
+        labels.map(|index| ((index as f64 + 0.5) * slot, usage.periods[index].0.from.format(pattern).to_string()));
+    let simulated = if usage.total.simulated_gpu_seconds > 0 { ", with simulated GPUs" } else { "" };
+    let caption = format!("{}{what} per {}{simulated}", axis.unit.name.replace("jobs", "Jobs"), usage.per.key());
+    let legend = series.iter().map(|(class, name, _)| (class.clone(), name.clone())).collect();
+    axis.figure(caption, (bars, strips).into_any(), labels.collect(), legend)
+}
+
+/// The largest groups, and all others together.
+pub fn chart(usage: &Usage) -> AnyView {
+    let of = |amounts: &Amounts| usage.measure.of(amounts);
+    let mut series = Vec::from_iter(
+        usage.series.iter().map(|(name, amounts)| (name.clone(), Vec::from_iter(amounts.iter().map(of)))),
+    );
+    let rest = usage
+        .periods
+        .iter()
+        .enumerate()
+        .map(|(at, (_, all))| of(all) - series.iter().map(|each| each.1[at]).sum::<i64>());
+    let rest = (format!("{} more", grouped((usage.group_count - series.len()) as u64)), rest.collect());
+    series.extend((usage.group_count > series.len()).then_some(rest));
+    let series =
+        series.into_iter().enumerate().map(|(colour, (name, values))| (format!("series-{colour}"), name, values));
+    let what = match usage.measure {
+        Measure::Charged => " charged",
+        Measure::GpuHours => " on the cards",
+        Measure::Jobs => " started",
+        Measure::Lost => " lost",
+        Measure::CpuHours | Measure::Energy => "",
+    };
+    stacked(usage, usage.measure, what, series.collect())
+}
+
+pub fn losses(usage: &Usage) -> AnyView {
+    let each = |of: fn(&Amounts) -> i64| Vec::from_iter(usage.periods.iter().map(|(_, amounts)| of(amounts)));
+    let failed = ("series-3".into(), "Failed jobs".into(), each(|all| all.failed_gpu_seconds));
+    let idle =
+        ("series-2".into(), "Idle in other jobs".into(), each(|all| all.lost_gpu_seconds - all.failed_gpu_seconds));
+    let measured = usage.total.measured_gpu_seconds > 0;
+    stacked(usage, Measure::Lost, " lost", [failed].into_iter().chain(measured.then_some(idle)).collect())
+}
+
+/// Each row is a name, the address of its jobs, an amount, and that in words.
+pub fn ranking(rows: Vec<(String, String, i64, String)>) -> AnyView {
+    let most = rows.iter().map(|row| row.2).max().unwrap_or(0) as f64;
+    let rows = rows.into_iter().map(|(name, href, amount, words)| {
+        view! {
+            <li>
+                <a href=href>{name}</a>
+                <span class="number">{words}</span>
+                {meter(&[("used", amount as f64)], most)}
+            </li>
+        }
+    });
+    view! { <ul class="ranking">{rows.collect_view()}</ul> }.into_any()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::axis;
+    use super::{Axis, Measure};
 
     #[test]
     fn the_axis_covers_its_peak_in_two_to_four_steps() {
         for peak in (1..14).flat_map(|power| [2, 3, 7].map(|digit| digit * 9_i64.pow(power))) {
-            let (_, unit, step) = axis(peak);
-            assert!((step * unit + 1..=4 * step * unit).contains(&peak), "{peak}");
+            let Axis { unit, step, lines } = Axis::to(peak, Measure::Charged);
+            assert!(
+                (2..=4).contains(&lines) && (0..step * unit.size).contains(&(lines * step * unit.size - peak)),
+                "{peak}"
+            );
         }
     }
 }

@@ -41,8 +41,13 @@ pub fn estimate(job: &Job) -> Option<String> {
 }
 
 pub fn title(job: &Job) -> String {
-    let name = job.name.clone().unwrap_or_else(|| format!("Job {}", job.first_number()));
-    job.task.map_or(name.clone(), |task| format!("{name} [{}]", task.index))
+    let name =
+        job.name.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| format!("Job {}", job.first_number()));
+    match (job.folded_tasks, job.task) {
+        (Some(count), _) => format!("{name} [{}]", counted(count as i64, "task")),
+        (_, Some(task)) => format!("{name} [{}]", task.index),
+        _ => name,
+    }
 }
 
 pub fn job_link(job: &Job) -> AnyView {
@@ -97,13 +102,14 @@ pub fn job_table(jobs: &[Job], show: Show) -> AnyView {
             Some(amount) => charged(amount - job.refunded_gpu_seconds, job.gpu_seconds.unwrap_or_default()),
             None => hours(Default::default()),
         };
+        let number = job.folded_tasks.map_or_else(|| job.number(), |_| job.first_number().to_string());
         vec![
-            two_lines(job_link(job), format!("#{} · {owner}{}", job.number(), job.project)),
+            two_lines(job_link(job), format!("#{number} · {owner}{}", job.project)),
             two_lines(state(job), timing(job)),
             gpus(job).into_any(),
             when(job.submitted_at),
             last,
         ]
     };
-    view! { <div class="jobs">{table(&columns, jobs.iter().map(row))}</div> }.into_any()
+    view! { <div class=if show == Show::Queue { "jobs queue" } else { "jobs" }>{table(&columns, jobs.iter().map(row))}</div> }.into_any()
 }

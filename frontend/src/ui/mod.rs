@@ -1,8 +1,10 @@
 //! The design system: the pieces that pages are made of. Their look is in `static/`.
 
 pub mod allocation;
+pub mod burn_down;
 pub mod chart;
 pub mod field;
+pub mod filters;
 pub mod form;
 pub mod jobs;
 pub mod plots;

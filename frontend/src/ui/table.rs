@@ -50,11 +50,18 @@ pub fn table(columns: &[Column], rows: impl IntoIterator<Item = Vec<AnyView>>) -
 
 /// This page's query with `key` set or removed. Any change starts again from the first page.
 pub fn query_with(key: &str, value: Option<&str>) -> String {
+    query_without(key, value, &[])
+}
+
+fn query_without(key: &str, value: Option<&str>, rivals: &[&str]) -> String {
     let frame = frame();
     let pairs = frame.query.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let pairs: Vec<_> =
-        pairs.filter(|(name, _)| *name != key && *name != "after").chain(value.map(|v| (key, v))).collect();
-    format!("?{}", serde_urlencoded::to_string(pairs).unwrap_or_default())
+    let kept =
+        pairs.filter(|(name, value)| ![key, "after"].contains(name) && !rivals.contains(name) && !value.is_empty());
+    format!(
+        "?{}",
+        serde_urlencoded::to_string(Vec::from_iter(kept.chain(value.map(|value| (key, value))))).unwrap_or_default()
+    )
 }
 
 /// This page's query, unchanged.
@@ -91,11 +98,17 @@ pub fn pager(next: Option<String>) -> Option<AnyView> {
 
 /// Links that set one filter in the URL. The first choice is the default.
 pub fn filter(label: &'static str, key: &'static str, choices: &[(&str, &str)]) -> AnyView {
+    filter_without(label, key, choices, &[])
+}
+
+/// The same for a filter that its `rivals` override. A choice takes those away.
+pub fn filter_without(label: &'static str, key: &'static str, choices: &[(&str, &str)], rivals: &[&str]) -> AnyView {
     let frame = frame();
+    let overridden = frame.query.iter().any(|(name, value)| rivals.contains(&name.as_str()) && !value.is_empty());
     let current = frame.query.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str());
     let links = choices.iter().enumerate().map(|(index, (value, text))| {
-        let chosen = current.map_or(index == 0, |current| current == *value);
-        let href = query_with(key, Some(*value).filter(|_| index > 0));
+        let chosen = !overridden && current.map_or(index == 0, |current| current == *value);
+        let href = query_without(key, Some(*value).filter(|_| index > 0), rivals);
         view! {
             <a href=href aria-current=chosen.then_some("true")>
                 {text.to_string()}

@@ -16,7 +16,6 @@ const EVERY: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A card that was too hot must cool by this much.
 const COOLING: f32 = 5.0;
-const HOT: &str = "is too hot";
 
 #[derive(Default)]
 struct Sample {
@@ -117,9 +116,9 @@ impl Embedded {
         let judge = |(card, Sample { reading, fault, processes }): (u32, Sample)| {
             let (run, earlier) = (holders.get(&card).copied(), before.get(&card).copied());
             let was = state.readings.get(card as usize).and_then(|last| last.trouble.as_deref());
-            let hot = reading.celsius >= Some(if was == Some(HOT) { most - COOLING } else { most });
+            let hot = reading.celsius >= Some(if was == Some(CardReading::HOT) { most - COOLING } else { most });
             let foreign = processes.iter().any(|ours| !ours.unwrap_or(run.or(earlier).is_some()));
-            let trouble = fault.or(hot.then(|| HOT.into()));
+            let trouble = fault.or(hot.then(|| CardReading::HOT.into()));
             let trouble = trouble.or(foreign.then(|| "is used by a process outside the portal".into()));
             if trouble.as_deref() != was {
                 tracing::warn!("GPU {card} {}", trouble.as_deref().unwrap_or("is back in service"));

@@ -50,6 +50,8 @@ pub struct Site {
     pub slurm: SlurmSettings,
     /// Where days and months begin. The machine's own zone, if not given.
     pub timezone: Option<Tz>,
+    /// To people outside the job's project.
+    pub show_job_names: bool,
     /// What a request that names no type gets. Any type, if not given.
     pub default_gpu_type: Option<String>,
     /// Shown beside the job form.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use chrono::DateTime;
+use serde::{Deserialize, Serialize};
 
 use super::call::{Commands, Failure, fresh_mark, records};
 use super::tres::Tres;
@@ -20,13 +21,13 @@ const ENDINGS: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO";
 const MAX_NAME_CHARS: usize = 200;
 
 /// How Slurm's users name a job: by its id or, in an array, by the array's and its index.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub id: i64,
     pub task: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sighting {
     pub key: Key,
     /// A task has one of its own once it has started.
@@ -74,7 +75,7 @@ pub struct Queued {
 }
 
 /// A run that is over, or a job that ended with none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ended {
     pub job: Sighting,
     pub cluster: String,
@@ -196,7 +197,7 @@ fn queued(fields: [&str; 21]) -> Option<Queued> {
 }
 
 /// Nothing for a step, or a job that has not ended. The tasks of an array that never ran share a record.
-fn ended(fields: [&str; 20]) -> Option<Vec<Ended>> {
+pub(super) fn ended(fields: [&str; 20]) -> Option<Vec<Ended>> {
     let [id, raw, cluster, user, account, state, submit, start, end, elapsed, limit, given, asked, exit, ..] = fields;
     let [.., nodes, partition, qos, directory, line, title] = fields;
     let Some(ended_at) = time(end).filter(|_| !raw.contains('.')) else { return Some(Vec::new()) };

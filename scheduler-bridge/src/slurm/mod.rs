@@ -4,6 +4,7 @@ mod associations;
 mod call;
 mod doctor;
 mod draft;
+pub mod export;
 mod jobs;
 mod nodes;
 mod orders;

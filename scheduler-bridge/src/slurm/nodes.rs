@@ -7,8 +7,8 @@ use super::tres::node_cards;
 use crate::units::MebiBytes;
 
 const FIELDS: &str = "NodeList Partition StateComplete CPUsState Memory AllocMem Gres GresUsed Features Reason";
-/// In any of these a node takes no job.
-const OUT: [&str; 8] = ["down", "drain", "fail", "maint", "not_responding", "future", "inval", "unknown"];
+/// In any of these a node takes no job. The gravest come first.
+const OUT: [&str; 8] = ["down", "fail", "not_responding", "future", "inval", "unknown", "drain", "maint"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -23,10 +23,13 @@ pub struct Node {
     pub cards_used: BTreeMap<String, u32>,
     /// Why it takes no job.
     pub out_of_service: Option<String>,
+    /// It is so because an admin has set it aside, and it works.
+    pub drained: bool,
 }
 
 fn node([name, _, state, cpus, memory, used, cards, cards_used, features, reason]: [&str; 10]) -> Option<Node> {
-    let out = state.split('+').find(|part| OUT.iter().any(|word| part.starts_with(word)));
+    let out = OUT.iter().find_map(|word| state.split('+').find(|part| part.starts_with(word)));
+    let drained = out.is_some_and(|out| out.starts_with("drain") || out.starts_with("maint"));
     let out = out.map(|state| format!("Slurm has it as {}", state.replace('_', " ").trim_end_matches('*')));
     Some(Node {
         name: name.into(),
@@ -38,6 +41,7 @@ fn node([name, _, state, cpus, memory, used, cards, cards_used, features, reason
         memory_used: MebiBytes(used.parse().unwrap_or(0)),
         cards: node_cards(cards),
         cards_used: node_cards(cards_used),
+        drained,
         out_of_service: out.map(|out| if reason == "none" { out } else { format!("{out}: {reason}") }),
     })
 }

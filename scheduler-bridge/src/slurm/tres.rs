@@ -22,7 +22,7 @@ pub(super) fn amounts(list: &str) -> impl Iterator<Item = (&str, i64)> {
     })
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tres {
     pub cpus: i64,
     pub memory: MebiBytes,

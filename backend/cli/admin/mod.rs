@@ -1,0 +1,124 @@
+//! `gpuport admin`: its commands and their options.
+
+mod import;
+mod perform;
+mod socket;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+use socket::Portal;
+pub use socket::{bind, listen};
+
+use crate::spreadsheet::Format;
+
+/// How the portal last wrote its mail and its links, for commands to do likewise while it is down.
+pub const POST_SETTING: &str = "post";
+/// Likewise, the text of its site file.
+pub const SITE_SETTING: &str = "site";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The portal's data folder [default: as for serve]
+    #[arg(long, value_name = "DIR", global = true)]
+    data_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand, Serialize, Deserialize)]
+enum Command {
+    /// Print a new API token for a user
+    Token { user: String },
+    /// Print a link with which a user chooses a new password
+    ResetLink { user: String },
+    /// Let a locked-out admin back in: reactivate them, turn two-step login off, and print a reset link
+    Recover {
+        user: String,
+        /// Also if the user is no admin yet
+        #[arg(long)]
+        make_admin: bool,
+    },
+    /// Print a new token with which sshd's AuthorizedKeysCommand fetches keys; the earlier one stops working
+    SshToken,
+    /// Print the network exceptions in force as an nftables file
+    Nftables,
+    /// Print a new token with which Prometheus reads /metrics, in place of the last one
+    MetricsToken,
+    /// Check balances, attempts and totals against the ledger
+    Verify {
+        /// First work the totals and the index of jobs out anew. The portal takes no job meanwhile
+        #[arg(long)]
+        rebuild: bool,
+    },
+    /// Import the jobs in a file that `sacct -P` wrote. What is on record already is passed over
+    ImportSacct(import::Options),
+    /// Print GPU-hours and all other figures, grouped and filtered
+    Usage(Usage),
+    #[command(skip)]
+    Zone,
+    /// Draft the site file from a Slurm cluster, and import its accounts, users and history. It changes nothing in Slurm
+    AdoptSlurm {
+        /// The first day of history, as YYYY-MM-DD [default: a year ago]
+        #[arg(long, value_name = "DATE")]
+        since: Option<chrono::NaiveDate>,
+    },
+    /// Say what is missing or unsafe about the Slurm cluster; exit with 1 if something must be mended
+    Doctor,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+struct Usage {
+    /// Any of project, user, gpu_type, partition and qos, and one of day, week and month, between commas
+    #[arg(long, default_value = "project")]
+    by: String,
+    /// The first day, as YYYY-MM-DD [default: 29 days before the last]
+    #[arg(long, value_name = "DATE")]
+    from: Option<String>,
+    /// The last day, which counts too [default: today]
+    #[arg(long, value_name = "DATE")]
+    to: Option<String>,
+    #[arg(long)]
+    project: Option<String>,
+    #[arg(long)]
+    user: Option<String>,
+    #[arg(long, value_name = "TYPE")]
+    gpu_type: Option<String>,
+    #[arg(long)]
+    partition: Option<String>,
+    #[arg(long)]
+    qos: Option<String>,
+    /// Where days begin. Any but the site's takes a reading of every job [default: the site's]
+    #[arg(long, value_name = "TZ", value_parser = zone)]
+    timezone: Option<Tz>,
+    #[arg(long, value_enum, default_value = "csv")]
+    format: Format,
+}
+
+fn zone(name: &str) -> Result<Tz, &'static str> {
+    let known = chrono_tz::TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name.trim()));
+    known.ok_or("give a time zone's name, such as Europe/Paris or UTC")
+}
+
+pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
+    let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
+    let said = match command {
+        Command::ImportSacct(options) => import::run(&path, options)?,
+        Command::AdoptSlurm { .. } => {
+            let (site, next) = super::adopt::prepare(&path)?;
+            Portal::reach(&path, Some(&site))?.ask(&command, [])? + "\n" + &next
+        }
+        _ => {
+            let is_binary = matches!(command, Command::Usage(Usage { format: Format::Xlsx, .. }));
+            ensure!(!is_binary || !std::io::stdout().is_terminal(), "send the workbook to a file, with > usage.xlsx");
+            Portal::reach(&path, None)?.ask(&command, [])?
+        }
+    };
+    if !said.is_empty() {
+        println!("{said}");
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Carries a command out, in the server or in its place.
+
+use frontend::Form;
+use scheduler_bridge::site::Site;
+use sqlx::Connection;
+
+use super::socket::Channel;
+use super::{Command, POST_SETTING, SITE_SETTING, Usage};
+use crate::accounts::{self, Actor, standing, store, tokens};
+use crate::db::{Db, settings};
+use crate::error::{Error, Result};
+use crate::exceptions::nftables;
+use crate::history::{Import, Spool};
+use crate::mail::Post;
+use crate::projects::ledger;
+use crate::slurm;
+use crate::spreadsheet::Sheet;
+use crate::usage::export::Table;
+use crate::usage::totals;
+
+/// The most faults that are listed.
+const FAULTS: usize = 50;
+
+async fn site(db: &Db) -> Result<Site> {
+    let text = settings::get(&mut *db.read().await?, SITE_SETTING).await?.unwrap_or_default();
+    let mut site = crate::cli::parse_site(&text)?;
+    // A site that names no zone was in the server's, which may not be this command's.
+    site.timezone = totals::stamped(&mut *db.read().await?).await?.or(site.timezone);
+    Ok(site)
+}
+
+async fn cluster(db: &Db) -> Result<Site> {
+    let refusal =
+        || Error::invalid("", "this portal has the embedded executor, and the command is for one in front of Slurm");
+    Some(site(db).await?).filter(Site::is_slurm).ok_or_else(refusal)
+}
+
+async fn verify(db: &Db) -> Result<String> {
+    let mut reader = db.read().await?;
+    let mut snapshot = reader.begin().await?;
+    let (ledger, totals) = (ledger::discrepancies(&mut snapshot).await?, totals::discrepancies(&mut snapshot).await?);
+    if ledger.is_empty() && totals.is_empty() {
+        return Ok("Balances, attempts and totals agree with the ledger.".into());
+    }
+    let advice = (!totals.is_empty()).then(|| "To work the totals out anew, run this with --rebuild.".into());
+    let mut wrong = [ledger, totals].concat();
+    let more = wrong.len().checked_sub(FAULTS + 1).map(|more| format!("and {} more", more + 1));
+    wrong.truncate(FAULTS);
+    Err(Error::invalid("", Vec::from_iter(wrong.into_iter().chain(more).chain(advice)).join("\n")))
+}
+
+async fn usage(db: &Db, options: Usage, channel: &mut Channel, now: i64) -> Result {
+    let Usage { by, from, to, project, user, gpu_type, partition, qos, timezone, format } = options;
+    let fields = [
+        ("by", Some(by)),
+        ("from", from),
+        ("to", to),
+        ("project", project),
+        ("user", user),
+        ("gpu_type", gpu_type),
+        ("partition", partition),
+        ("qos", qos),
+    ];
+    let (form, site) = (Form::of(fields.map(|(name, value)| (name, value.unwrap_or_default()))), site(db).await?);
+    let table = Table::read(db, &Actor::operator(), &form, timezone.unwrap_or(site.zone()), now).await?;
+    let (mut sheet, mut pieces) = Sheet::new(format, table.headings(), &db.folder)?;
+    let write = async {
+        let outcome = table.write(db, &site, &mut sheet, now).await;
+        sheet.finish(outcome).await;
+    };
+    let pass_on = async move {
+        while let Some(piece) = pieces.recv().await.transpose()? {
+            if !piece.is_empty() {
+                channel.send(&piece).await?;
+            }
+        }
+        Ok(())
+    };
+    tokio::join!(write, pass_on).1
+}
+
+async fn import(db: &Db, file: &str, channel: &mut Channel, now: i64) -> Result<String> {
+    let (site, operator) = (site(db).await?, Actor::operator());
+    totals::align(db, site.zone()).await?;
+    let mut import = Import::begin(db, &operator, &site, now).await?;
+    while let Some(piece) = Some(channel.receive().await?).filter(|piece| !piece.is_empty()) {
+        import.add(&Spool::read(&piece)?).await?;
+    }
+    import.finish(&operator, file).await
+}
+
+pub async fn perform(db: &Db, command: Command, channel: &mut Channel, now: i64) -> Result<String> {
+    let (operator, post) = (Actor::operator(), settings::get(&mut *db.read().await?, POST_SETTING).await?);
+    let post = &post.map_or_else(|| Ok(Post::default()), |post| serde_json::from_str(&post))?;
+    match command {
+        Command::Token { user } => {
+            let user = store::active(&mut *db.read().await?, "", &user).await?;
+            tokens::create(db, post, &operator, user.id(), "Made with gpuport admin", now).await
+        }
+        Command::ResetLink { user } => accounts::admin::reset_link(db, post, &operator, &user, now).await,
+        Command::Recover { user, make_admin } => standing::recover(db, post, &operator, &user, make_admin, now).await,
+        Command::SshToken => tokens::Service::SSH.renew(db, &operator, now).await,
+        Command::MetricsToken => tokens::Service::METRICS.renew(db, &operator, now).await,
+        Command::Nftables => nftables::file(db, &operator, now).await,
+        Command::AdoptSlurm { since } => slurm::adopt::import(db, &operator, &cluster(db).await?, since, now).await,
+        Command::Doctor => slurm::adopt::doctor(&operator, &cluster(db).await?).await,
+        Command::Verify { rebuild: false } => verify(db).await,
+        Command::Verify { rebuild: true } => {
+            totals::rebuild(db, site(db).await?.zone()).await?;
+            verify(db).await
+        }
+        Command::ImportSacct(options) => import(db, &options.name, channel, now).await,
+        Command::Usage(options) => usage(db, options, channel, now).await.map(|()| String::new()),
+        Command::Zone => Ok(site(db).await?.zone().name().into()),
+    }
+}
