@@ -133,7 +133,7 @@ impl Check {
     pub fn date(&mut self, field: &str, text: &str) -> Option<NaiveDate> {
         let date = text.trim().parse().ok().filter(|date| (2000..3000).contains(&chrono::Datelike::year(date)));
         if date.is_none() {
-            self.fail(field, "Give a date as year-month-day, such as 2030-12-31.");
+            self.fail(field, "Give a date as year-month-day, such as 2030-12-31, in the years 2000 to 2999.");
         }
         date
     }

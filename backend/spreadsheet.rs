@@ -14,7 +14,9 @@ use crate::error::{Error, Result};
 
 /// Excel's limit.
 const MOST_ROWS: u32 = 1 << 20;
-/// Each takes room on the disk until it is whole.
+/// With a reader of a workbook who has stopped.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+/// Each takes room on the disk until it has been read.
 static WORKBOOKS: Semaphore = Semaphore::const_new(2);
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text.
@@ -85,6 +87,10 @@ impl Book {
     }
 }
 
+fn unread() -> Error {
+    Error::invalid("", "Nobody reads the file.")
+}
+
 struct Object<'a>(&'a [&'static str], &'a [Value]);
 
 impl Serialize for Object<'_> {
@@ -107,7 +113,7 @@ impl Sheet {
     }
 
     async fn send(&self, bytes: Vec<u8>) -> Result {
-        self.out.send(Ok(bytes)).await.map_err(|_| Error::invalid("", "Nobody reads the file."))
+        self.out.send(Ok(bytes)).await.map_err(|_| unread())
     }
 
     fn text(&self, rows: Vec<Vec<Value>>) -> anyhow::Result<Vec<u8>> {
@@ -134,9 +140,10 @@ impl Sheet {
     pub async fn add(&mut self, rows: Vec<Vec<Value>>) -> Result {
         let (first, count) = (self.rows + 1, rows.len());
         match self.book.take() {
-            _ if count == 0 && self.format != Format::Xlsx => {}
+            _ if self.out.is_closed() => return Err(unread()),
+            None if count == 0 => {}
             None => self.send(self.text(rows)?).await?,
-            Some(_) if first + count > MOST_ROWS as usize || self.out.is_closed() => {
+            Some(_) if first + count > MOST_ROWS as usize => {
                 return Err(Error::TooLarge(
                     "A sheet holds 1,048,575 rows at most. Narrow the filters, or take CSV.".into(),
                 ));
@@ -164,14 +171,12 @@ impl Sheet {
             let mut file = tempfile::tempfile_in(&book.folder)?;
             book.book.save_to_writer(&mut file)?;
             file.rewind()?;
-            anyhow::Ok(file)
+            anyhow::Ok((file, book._place))
         });
-        let mut pieces = tokio_util::io::ReaderStream::with_capacity(
-            tokio::fs::File::from_std(saved.await.context("no workbook")??),
-            1 << 16,
-        );
+        let (file, _place) = saved.await.context("no workbook")??;
+        let mut pieces = tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 16);
         while let Some(piece) = pieces.try_next().await? {
-            self.send(piece.into()).await?;
+            tokio::time::timeout(PATIENCE, self.send(piece.into())).await.map_err(|_| unread())??;
         }
         Ok(())
     }

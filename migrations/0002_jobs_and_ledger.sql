@@ -148,7 +148,7 @@ CREATE INDEX jobs_by_slurm_id ON jobs (slurm_id, array_index)
 WHERE slurm_id IS NOT NULL;
 CREATE INDEX jobs_by_raw_id ON jobs (slurm_raw_id)
 WHERE slurm_raw_id IS NOT NULL AND array_index IS NOT NULL;
-CREATE INDEX jobs_by_user ON jobs (user_id);
+CREATE INDEX jobs_by_user ON jobs (user_id, submitted_at);
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX jobs_active_by_user ON jobs (user_id)
 WHERE ended_at IS NULL;
@@ -302,8 +302,9 @@ CREATE TABLE ledger (
 CREATE INDEX ledger_decisions ON ledger (allocation_id)
 WHERE decided_by IS NOT NULL;
 
-CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id)
-WHERE kind = 'charge';
+-- It has the refunds too, or deleting a provisional attempt would read the whole ledger.
+CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id, nullif(kind, 'refund'))
+WHERE attempt_id IS NOT NULL;
 
 CREATE TRIGGER ledger_keeps_sums AFTER INSERT ON ledger BEGIN
 UPDATE allocations

@@ -1,6 +1,6 @@
 -- All of this can be rebuilt from the jobs and attempts. Days are those of the zone in the setting `totals_zone`.
 
--- The sums of ended attempts, less their refunds, packed by day and by month. `backend/usage/blocks.rs` has the format.
+-- The sums of ended attempts, less their refunds, packed by day and by month. `backend/usage/cells.rs` has the format.
 CREATE TABLE usage_blocks (
     id INTEGER PRIMARY KEY,
     -- What its cells tell apart: 0 for kinds of use alone, 1 for projects too, and 2 for one project's users.
@@ -33,7 +33,8 @@ CREATE TABLE usage_pending (
 ) STRICT;
 
 -- Finds ended jobs by any mix of filters. It only grows, so what it finds is checked against the job itself.
-CREATE VIRTUAL TABLE job_words USING fts5 (words, content = '', columnsize = 0, detail = none, tokenize = 'ascii');
+-- The linter does not know FTS5's options.
+CREATE VIRTUAL TABLE job_words USING fts5 (words, content='', columnsize=0, detail=none, tokenize=ascii); -- noqa: PRS
 
 -- Ended jobs whose words are not in it yet.
 CREATE TABLE jobs_to_index (

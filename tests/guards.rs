@@ -22,15 +22,12 @@ async fn a_form_from_another_site_is_refused_even_with_its_token() {
     }
     let foreign = [("csrf", portal.visitor().csrf().await), ("timezone", "UTC".into())];
     assert_eq!(admin.request(Method::POST, "/account/mail").form(&foreign).send().await.unwrap().status(), 403);
-    let page = admin.get("/jobs/new").await;
-    let forged = admin
-        .fill(
-            &page,
-            "/jobs/new",
-            &[("csrf", ""), ("preset", "program")],
-            Some(("upload:program.file", "x", b"#!/bin/sh".into())),
-        )
-        .await;
+    // In one piece, since the portal answers without reading on.
+    let parts = [("csrf\"", ""), ("preset\"", "program"), ("upload:program.file\"; filename=\"x\"", "#!/bin/sh")];
+    let parts =
+        parts.map(|(name, value)| format!("--b\r\nContent-Disposition: form-data; name=\"{name}\r\n\r\n{value}\r\n"));
+    let request = admin.request(Method::POST, "/jobs/new").header("content-type", "multipart/form-data; boundary=b");
+    let forged = admin.send(request.body(parts.concat() + "--b--\r\n")).await;
     assert_eq!(forged.status, 403);
     assert!(!portal.data().join("homes/1/portal").exists(), "nothing is stored before the token is checked");
 }

@@ -51,7 +51,15 @@ async fn a_file_gives_its_figures_once_however_often_and_in_whatever_parts_it_is
         assert_has(&import(&portal, &file), "jobs 0, further runs 0, users 0, projects 0. On record already: 14.");
         assert_eq!(by_month(&portal), expected);
     }
+    let other_zone = portal.admin_command(&["import-sacct", "sacct.txt", "--timezone", "utc"]);
+    assert_has(&String::from_utf8_lossy(&other_zone.stderr), "job 101 is on record with all its times 1 h earlier");
+    assert_has(
+        &import(&portal, &SACCT.replace("2026-01-31T22:00:00", "2026-02-01T00:00:00")),
+        "on record at that time: 1.",
+    );
+    assert_eq!(by_month(&portal), expected);
     let api = portal.api("admin");
+    assert_eq!(api.get("/usage?user=u.three&from=2026-02-05&to=2026-02-05").await["rows"][0]["wait_seconds"], 0);
     let requeued = api.get("/jobs?everyone=true&name=REQ").await["items"].clone();
     let job = api.job(requeued[0]["id"].as_i64().unwrap()).await;
     assert_eq!(

@@ -79,6 +79,11 @@ pub async fn a_cluster_is_adopted_with_its_history() {
     assert_eq!((job["gpu_seconds"].as_i64(), theirs.log(old).await.as_str()), (Some(2 * seconds), "history\n"));
     assert_has(&member.get("/usage.csv").await.html, &format!(",{},", 2 * seconds));
     assert_has(&portal.admin_says(&adopt), "projects 0, users 0, jobs 0.");
+    let file = cluster.root("SLURM_TIME_FORMAT=%s sacct -aDP -S now-1days -o ALL");
+    assert_has(
+        &crate::history::import(&portal, &file),
+        "jobs 0, further runs 0, users 0, projects 0. On record already: 1.",
+    );
 
     // With an allocation, they can submit. History takes nothing from it, and Slurm's database is as it was.
     admin.submit("/projects/vision/allocations", "/allocations", &[("hours", "10"), ("until", &day(30))]).await.ok();

@@ -26,6 +26,7 @@ use crate::error::Result;
 /// A connection, inside a transaction or not.
 pub type Connection = sqlx::SqliteConnection;
 
+const FILE: &str = "gpuport.db";
 const READERS: u32 = 4;
 const RESERVE_BYTES: u64 = 64 << 20;
 
@@ -50,7 +51,7 @@ fn reserve(path: &Path, bytes: u64) -> std::io::Result<File> {
 
 impl Db {
     pub async fn open(folder: &Path) -> anyhow::Result<Self> {
-        let path = folder.join("gpuport.db");
+        let path = folder.join(FILE);
         let options =
             SqliteConnectOptions::new().filename(&path).pragma("temp_store", "MEMORY").disable_statement_logging();
         let writing = options.clone().create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
@@ -74,6 +75,16 @@ impl Db {
     /// Give it back before waiting for anything else: there are few.
     pub async fn read(&self) -> Result<Reader> {
         self.readers.lease().await
+    }
+
+    /// One more, for reading everything. It sorts on the disk, and keeps no page waiting for a connection.
+    pub async fn long_reader(&self) -> Result<Connection> {
+        Ok(SqliteConnectOptions::new()
+            .filename(self.folder.join(FILE))
+            .read_only(true)
+            .disable_statement_logging()
+            .connect()
+            .await?)
     }
 
     /// Waits for the one writing connection. Every other write waits in turn, so do no slow work while holding it.

@@ -1,5 +1,6 @@
 //! Jobs that had ended before the portal heard of them. They are counted, and debit no allocation.
 
+pub mod shift;
 mod spool;
 pub mod store;
 
@@ -29,14 +30,15 @@ const BATCH: [usize; 2] = [50, 2000];
 /// Rows between two folds of the totals.
 const FOLD: usize = 8000;
 
-/// A job on record that has a row's id and user, with the start and the key of each of its runs.
-type Candidate = (usize, Known, Vec<(i64, Option<String>)>);
+/// A job on record that has a row's id and user, with the start, the end and the key of each of its runs.
+type Candidate = (usize, Known, Vec<(i64, Option<i64>, Option<String>)>);
 
 #[derive(Default)]
 struct Tally {
     jobs: u64,
     runs: u64,
     known: u64,
+    overlapping: u64,
     /// Left to the poller, which debits them.
     recent: u64,
 }
@@ -61,6 +63,7 @@ async fn counts(db: &mut Connection) -> Result<(u64, u64)> {
 
 enum Verdict<'a> {
     Known,
+    Overlaps,
     New,
     /// It is another run of this job.
     Further(&'a Known),
@@ -71,11 +74,18 @@ fn judge<'a>(Record { row, unsure, .. }: &Record, candidates: &'a [Candidate]) -
         let cluster = key.as_deref().and_then(|key| key.rsplitn(4, ' ').nth(3)).unwrap_or_default();
         cluster.is_empty() || row.cluster.is_empty() || cluster.eq_ignore_ascii_case(&row.cluster)
     };
-    let ours = candidates.iter().filter(|(.., runs)| runs.iter().all(|run| is_ours(&run.1)));
+    let ours = candidates.iter().filter(|(.., runs)| runs.iter().all(|run| is_ours(&run.2)));
     let is_this =
         |start: i64| row.job.started_at.is_some_and(|own| own == start || (*unsure && own.abs_diff(start) == 3600));
     if ours.clone().any(|(.., runs)| runs.iter().any(|run| is_this(run.0))) {
         return Verdict::Known;
+    }
+    // As when `sacct --truncate` has cut it. No job runs twice at once.
+    let overlaps = |(start, end, _): &(i64, Option<i64>, _)| {
+        row.job.started_at.is_some_and(|own| Some(own) < *end && *start < row.ended_at)
+    };
+    if !unsure && ours.clone().any(|(.., runs)| runs.iter().any(overlaps)) {
+        return Verdict::Overlaps;
     }
     let precedes = matches!(row.state(), JobState::Requeued | JobState::NodeFail | JobState::Preempted);
     let rated = ours.filter_map(|(_, job, runs)| {
@@ -85,7 +95,11 @@ fn judge<'a>(Record { row, unsure, .. }: &Record, candidates: &'a [Candidate]) -
     });
     match rated.min_by_key(|rated| rated.0) {
         None => Verdict::New,
-        Some((_, same_end, job)) if same_end || job.ended_at.is_none() => Verdict::Known,
+        Some((_, true, _)) => Verdict::Known,
+        // The poller has the present run of a job that goes on.
+        Some((.., job)) if job.ended_at.is_none() && job.slurm_submitted_at <= Some(row.job.submitted_at) => {
+            Verdict::Known
+        }
         Some((.., job)) if row.job.started_at.is_none() && job.slurm_submitted_at >= Some(row.job.submitted_at) => {
             Verdict::Known
         }
@@ -142,7 +156,7 @@ impl<'a> Import<'a> {
                 (SELECT jsonb_group_array(json_array(key,
                     json_array(j.id, submission_id, project_id, allocation_id, state, restarts, held, submitted_at, slurm_submitted_at,
                         ended_at, json(iif(direct, 'true', 'false')), json('true')),
-                    (SELECT jsonb_group_array(json_array(started_at, slurm_key)) FROM attempts WHERE job_id = j.id)))
+                    (SELECT jsonb_group_array(json_array(started_at, ended_at, slurm_key)) FROM attempts WHERE job_id = j.id)))
                  FROM wanted CROSS JOIN jobs j ON slurm_id = wanted.id AND array_index IS task AND +user_id = user))",
         );
         let (charged, candidates): (HashSet<usize>, Vec<Candidate>) =
@@ -153,6 +167,7 @@ impl<'a> Import<'a> {
         for (index, (record, (user, project))) in records.iter().zip(owners).enumerate() {
             match judge(record, by_row.get(&index).map_or(&[], Vec::as_slice)) {
                 Verdict::Known => self.tally.known += 1,
+                Verdict::Overlaps => self.tally.overlapping += 1,
                 _ if charged.contains(&index) => self.tally.known += 1,
                 Verdict::New => {
                     let cards = record.row.job.tres.cards(&record.row.job.nodes, self.site, &BTreeMap::new());
@@ -205,7 +220,8 @@ impl<'a> Import<'a> {
             // These two read and work while the batch is written.
             let follow = async {
                 while index::is_behind(db).await? && index::extend(db).await? {}
-                if fold { totals::fold(db).await.map(drop) } else { Ok(()) }
+                while fold && totals::fold(db).await? {}
+                Ok(())
             };
             let (written, followed) = tokio::join!(self.commit(batch), follow);
             written.and(followed)?;
@@ -216,7 +232,7 @@ impl<'a> Import<'a> {
     /// Returns what it has done, in words.
     pub async fn finish(self, actor: &Actor, file: &str) -> Result<String> {
         totals::catch_up(self.db).await?;
-        let (Tally { jobs, runs, known, recent }, mut tx) = (self.tally, self.db.write().await?);
+        let (Tally { jobs, runs, known, overlapping, recent }, mut tx) = (self.tally, self.db.write().await?);
         let after = counts(&mut tx).await?;
         let [users, projects] = [after.0.saturating_sub(self.before.0), after.1.saturating_sub(self.before.1)];
         if jobs + runs > 0 {
@@ -224,9 +240,15 @@ impl<'a> Import<'a> {
             actor.at(self.now).did(&mut tx, "job.imported", file, counts).await?;
         }
         tx.commit().await?;
-        let left = (recent > 0).then(|| format!(" Left for the portal to read from Slurm: {}.", grouped(recent)));
+        let notes = [
+            ("Passed over, since the job has another run on record at that time", overlapping),
+            ("Left for the portal to read from Slurm", recent),
+        ];
+        let notes = String::from_iter(
+            notes.iter().filter(|note| note.1 > 0).map(|(what, count)| format!(" {what}: {}.", grouped(*count))),
+        );
         let [jobs, runs, users, projects, known] = [jobs, runs, users, projects, known].map(grouped);
         let new = format!("New: jobs {jobs}, further runs {runs}, users {users}, projects {projects}.");
-        Ok(format!("{new} On record already: {known}.{}", left.unwrap_or_default()))
+        Ok(format!("{new} On record already: {known}.{notes}"))
     }
 }

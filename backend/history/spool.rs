@@ -62,7 +62,7 @@ impl Spool {
     /// Each piece is for [`Self::read`].
     pub fn pieces(&mut self) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + use<>> {
         self.flush()?;
-        let (mut pieces, file) = (std::mem::take(&mut self.pieces), self.file.try_clone()?);
+        let (mut pieces, file) = (self.pieces.clone(), self.file.try_clone()?);
         pieces.sort_unstable();
         let mut pieces = pieces.into_iter().peekable();
         Ok(std::iter::from_fn(move || {

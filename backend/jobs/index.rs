@@ -6,6 +6,7 @@ use chrono_tz::Tz;
 use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Connection as _};
 
+use super::search::FAILED;
 use crate::clock;
 use crate::db::{Connection, Db, gathered};
 use crate::error::Result;
@@ -15,12 +16,19 @@ use crate::usage::totals;
 pub const PLACE: &str = "((j.submitted_at / 900) << 30 | j.id)";
 pub const ID_IN_PLACE: i64 = (1 << 30) - 1;
 pub const EVERY_JOB: &str = "a";
+/// Stands among the states.
+pub const ANY_RUN_FAILED: &str = "ANY_RUN_FAILED";
 const BATCH: i64 = 1000;
 /// A longer prefix is looked for among the names that begin with this much of it.
 const NAME_BYTES: usize = 48;
 
 pub fn first_place_at(time: i64) -> i64 {
     (time / 900) << 30
+}
+
+/// Of the job `j`.
+pub fn any_run_failed() -> String {
+    format!("EXISTS (SELECT 1 FROM attempts WHERE job_id = j.id AND state IN ({FAILED}))")
 }
 
 /// Of each beginning of the text. It is FNV-1a, which stays as it is since the words are stored.
@@ -35,8 +43,8 @@ pub enum Word<'a> {
     User(u32),
     Project(u32),
     State(&'a str),
-    /// A GPU type, a partition or a QoS, by that order.
-    Kind(usize, &'a str),
+    /// Any of a GPU type, a partition and a QoS. They are one word, since common ones may never go together.
+    Kind([Option<&'a str>; 3]),
     NameStart(&'a str),
     /// It was submitted before this day, and had not ended when that began.
     Into(NaiveDate),
@@ -49,7 +57,10 @@ impl std::fmt::Display for Word<'_> {
             Self::User(id) => write!(out, "u{id}"),
             Self::Project(id) => write!(out, "p{id}"),
             Self::State(state) => write!(out, "s{:x}", hash(state)),
-            Self::Kind(which, name) => write!(out, "k{which}{:x}", hash(name)),
+            Self::Kind(names) => {
+                let parts = names.map(|name| name.map_or(1, hash));
+                write!(out, "k{:x}", parts.into_iter().fold(0, |all, part| (all * 1021 + part) & 0xff_ffff_ffff))
+            }
             Self::NameStart(start) => write!(out, "n{:x}", hash(start)),
             Self::Into(day) => write!(out, "d{}", day.to_epoch_days()),
         }
@@ -65,15 +76,19 @@ struct Entry {
     name: String,
     submitted_at: i64,
     ended_at: i64,
+    any_run_failed: u8,
     /// Of each attempt or, with none, as it was asked for.
     kinds: Vec<[Option<String>; 3]>,
 }
 
 impl Entry {
     fn words(&self, zone: Tz) -> String {
-        let kinds = self.kinds.iter().flat_map(|names| names.iter().enumerate());
-        let kinds = kinds.flat_map(|(which, names)| {
-            names.as_deref().unwrap_or_default().split('+').map(move |name| Word::Kind(which, name))
+        let kinds = self.kinds.iter().flat_map(|names| {
+            let [types, partition, qos] = names.each_ref().map(|name| name.as_deref().unwrap_or_default());
+            let some_of = |names: [_; 3]| {
+                (1..8).map(move |set| Word::Kind([0, 1, 2].map(|at| (set >> at & 1 > 0).then_some(names[at]))))
+            };
+            types.split('+').flat_map(move |gpu_type| some_of([gpu_type, partition, qos]))
         });
         let starts =
             (1..=self.name.len().min(NAME_BYTES + 3)).filter_map(|end| self.name.get(..end)).map(Word::NameStart);
@@ -81,10 +96,15 @@ impl Entry {
         let days =
             clock::day_of(self.submitted_at, zone).iter_days().skip(1).take_while(|day| *day <= last).map(Word::Into);
         let own = [Word::User(self.user), Word::Project(self.project), Word::State(&self.state)];
-        own.into_iter().chain(kinds).chain(starts).chain(days).fold(EVERY_JOB.into(), |mut words: String, word| {
-            let _ = std::fmt::Write::write_fmt(&mut words, format_args!(" {word}"));
-            words
-        })
+        own.into_iter()
+            .chain((self.any_run_failed > 0).then_some(Word::State(ANY_RUN_FAILED)))
+            .chain(kinds)
+            .chain(starts)
+            .chain(days)
+            .fold(EVERY_JOB.into(), |mut words: String, word| {
+                let _ = std::fmt::Write::write_fmt(&mut words, format_args!(" {word}"));
+                words
+            })
     }
 }
 
@@ -97,8 +117,9 @@ async fn prepare(db: &mut Connection) -> Result<Option<(String, [i64; 2])>> {
     let bounds =
         sqlx::query_as("SELECT min(id), max(id) FROM (SELECT id FROM jobs_to_index ORDER BY id LIMIT ?)").bind(BATCH);
     let (Some(first), Some(last)) = bounds.fetch_one(&mut *db).await? else { return Ok(None) };
+    let failed = any_run_failed();
     let query = sqlx::query(AssertSqlSafe(format!(
-        "SELECT json_group_array(json_array({PLACE}, user_id, project_id, state, name, submitted_at, ended_at,
+        "SELECT json_group_array(json_array({PLACE}, user_id, project_id, state, name, submitted_at, ended_at, {failed},
             (SELECT jsonb_group_array(json_array(gpu_type, partition_name, qos)) FROM ({KINDS}))))
          FROM jobs j WHERE id IN (SELECT job_id FROM jobs_to_index WHERE id <= ?) AND ended_at IS NOT NULL"
     )));

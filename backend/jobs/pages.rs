@@ -16,8 +16,9 @@ use crate::error::{Error, Result};
 use crate::files::JobFiles;
 use crate::spreadsheet::Format;
 use crate::usage::scope::Scope;
+use crate::usage::sums::choices;
 use crate::web::live::{self, Update};
-use crate::web::{After, Member, Pairs, Posted, Reply, Visit, choices, download};
+use crate::web::{After, Member, Pairs, Posted, Reply, Visit, download};
 use crate::{projects, usage};
 
 async fn load_home(visit: &Member) -> Result<Home> {
@@ -58,7 +59,8 @@ pub async fn list(visit: Member, filters: Query<Pairs>) -> Reply {
         Err(error) => (None, typed.refused(error)?),
     };
     let scope = Scope::visible(&mut *visit.app.db.read().await?, &visit.actor).await?;
-    visit.form_page(form, |form| jobs::page(list, scope.only_user().is_none(), choices(&visit.app), form))
+    let choices = choices(&visit.app).await?;
+    visit.form_page(form, |form| jobs::page(list, scope.only_user().is_none(), choices, form))
 }
 
 pub async fn live_list(visit: Member) -> Reply {

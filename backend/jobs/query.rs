@@ -144,8 +144,10 @@ pub async fn recent(app: &App, actor: &Actor) -> Result<Vec<Job>> {
     let mut sql = select(actor);
     sql.push("j.id IN (SELECT * FROM (SELECT id FROM jobs WHERE ended_at IS NULL AND user_id = ").push_bind(actor.id.0);
     sql.push(format!(" ORDER BY id LIMIT {RECENT}) UNION ALL SELECT * FROM (SELECT id FROM jobs WHERE user_id = "));
-    sql.push_bind(actor.id.0).push(format!(" ORDER BY id DESC LIMIT {RECENT}))"));
-    sql.push(format!(" ORDER BY j.state <> 'RUNNING', j.ended_at IS NOT NULL, j.id DESC LIMIT {RECENT}"));
+    sql.push_bind(actor.id.0).push(format!(" ORDER BY submitted_at DESC, id DESC LIMIT {RECENT}))"));
+    sql.push(format!(
+        " ORDER BY j.state <> 'RUNNING', j.ended_at IS NOT NULL, j.submitted_at DESC, j.id DESC LIMIT {RECENT}"
+    ));
     fetch(app, actor, sql).await
 }
 

@@ -11,7 +11,7 @@ use crate::app::App;
 use crate::db::{gathered, word};
 use crate::error::Result;
 
-/// The viewer's own are always among them.
+/// The viewer's own are taken first, and then those whose GPUs come free soonest.
 const MOST_RUNNING: usize = 200;
 
 /// The jobs in one state.
@@ -66,11 +66,14 @@ impl Part {
 pub async fn queue(app: &App, actor: &Actor, after: usize) -> Result<Queue> {
     let waiting = Part::read(app, JobState::Pending).await?;
     let (items, more) = waiting.rows(app, actor, &app.scheduler.turns(), after, PAGE).await?;
-    let own =
-        sqlx::query("SELECT json_group_array(id) FROM jobs WHERE state = 'RUNNING' AND +user_id = ?").bind(actor.id.0);
-    let own: Vec<JobId> = gathered(&mut *app.db.read().await?, own).await?;
+    let first = sqlx::query(
+        "SELECT json_group_array(j.id ORDER BY j.user_id <> ?1, a.started_at + 60 * j.time_limit_minutes)
+         FROM jobs j CROSS JOIN attempts a ON a.job_id = j.id AND a.restarts = j.restarts
+         WHERE j.state = 'RUNNING' AND (+j.user_id = ?1 OR j.gpus)",
+    );
+    let first: Vec<JobId> = gathered(&mut *app.db.read().await?, first.bind(actor.id.0)).await?;
     let all = Part::read(app, JobState::Running).await?;
-    let (mut running, _) = all.rows(app, actor, &own, 0, MOST_RUNNING).await?;
+    let (mut running, _) = all.rows(app, actor, &first, 0, MOST_RUNNING).await?;
     running.sort_by_key(|job| job.id);
     let items = items.into_iter().filter(|job| running.iter().all(|other| other.id != job.id)).collect();
     let next = more.then(|| after.saturating_add(PAGE).to_string());

@@ -9,7 +9,7 @@ use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::JobId;
 use sqlx::AssertSqlSafe;
 
-use super::index::{EVERY_JOB, ID_IN_PLACE, KINDS, PLACE, Word, first_place_at};
+use super::index::{ANY_RUN_FAILED, EVERY_JOB, ID_IN_PLACE, KINDS, PLACE, Word, any_run_failed, first_place_at};
 use crate::accounts::Actor;
 use crate::clock;
 use crate::db::{Connection, gathered, word};
@@ -36,6 +36,7 @@ pub struct Search {
 fn states(check: &mut Check, typed: &str) -> Vec<String> {
     match typed.trim().to_uppercase().as_str() {
         "" | "ALL" => Vec::new(),
+        ANY_RUN_FAILED => vec![ANY_RUN_FAILED.into()],
         "ACTIVE" => [JobState::Pending, JobState::Running].map(word).into(),
         "FAILED" => FAILED.split(", ").map(|state| state.replace('\'', "")).collect(),
         state => {
@@ -73,17 +74,20 @@ impl Search {
     fn words(&self) -> String {
         let Scope { sight, projects, users, names, .. } = &self.scope;
         let ids = |ids: &[u32], word: fn(u32) -> Word<'static>| Vec::from_iter(ids.iter().map(|id| word(*id)));
+        let is_narrow = sight.is_some() || projects.is_some() || users.is_some() || !self.name.is_empty();
         let parts = [
             sight
                 .as_ref()
                 .map(|sight| any(ids(&sight.projects, Word::Project).into_iter().chain([Word::User(sight.user)]))),
             projects.as_ref().map(|projects| any(ids(projects, Word::Project))),
             users.as_ref().map(|users| any(ids(users, Word::User))),
-            (!self.states.is_empty()).then(|| any(self.states.iter().map(|state| Word::State(state)))),
+            // Most jobs complete, so among a few it is quicker to look at each than to go through all that did.
+            (!self.states.is_empty() && (self.states != ["COMPLETED"] || !is_narrow))
+                .then(|| any(self.states.iter().map(|state| Word::State(state)))),
             (!self.name.is_empty()).then(|| any([Word::NameStart(&self.name)])),
         ];
-        let kinds = names.iter().enumerate().map(|(which, name)| Some(any([Word::Kind(which, name.as_ref()?)])));
-        let parts = Vec::from_iter(parts.into_iter().chain(kinds).flatten().map(|part| format!("({part})")));
+        let kind = names.iter().any(Option::is_some).then(|| any([Word::Kind(names.each_ref().map(Option::as_deref))]));
+        let parts = Vec::from_iter(parts.into_iter().chain([kind]).flatten().map(|part| format!("({part})")));
         if parts.is_empty() { EVERY_JOB.into() } else { parts.join(" AND ") }
     }
 
@@ -95,7 +99,14 @@ impl Search {
                 AND (?6 IS NULL OR lower(coalesce(partition_name, '')) = ?6) AND (?7 IS NULL OR lower(coalesce(qos, '')) = ?7))"
         );
         let parts = [
-            (!self.states.is_empty(), "instr(?1, '\"' || j.state || '\"')".into()),
+            (
+                !self.states.is_empty(),
+                if self.states == [ANY_RUN_FAILED] {
+                    any_run_failed()
+                } else {
+                    "instr(?1, '\"' || j.state || '\"')".into()
+                },
+            ),
             (!self.name.is_empty(), "lower(substr(j.name, 1, length(?2))) = ?2".into()),
             (self.days[0].is_some(), format!("(coalesce(j.ended_at, unixepoch() + 1) > ?3 OR {start} >= ?3)")),
             (self.days[1].is_some(), format!("{start} < ?4")),

@@ -6,10 +6,10 @@ use frontend::data::Role;
 use super::{ProjectId, allocations, members};
 use crate::accounts::{Actor, store};
 use crate::app::App;
-use crate::audit;
 use crate::db::Connection;
 use crate::error::{Error, Result};
 use crate::input::{Check, short_name};
+use crate::{audit, secret};
 
 async fn find(db: &mut Connection, name: &str) -> Result<Option<ProjectId>> {
     let query = sqlx::query_scalar("SELECT id FROM projects WHERE name = ?").bind(short_name(name));
@@ -27,10 +27,16 @@ pub async fn chosen(db: &mut Connection, name: &str) -> Result<(ProjectId, Strin
     Ok((id, short_name(name)))
 }
 
-/// That of an account of Slurm's, which is made if need be. What could not stand in a URL becomes an underscore.
+/// That of an account of Slurm's, which is made if need be. What could not stand in a URL becomes an underscore,
+/// and such a name ends in a hash, so that two accounts never share a project.
 pub async fn of_account(db: &mut Connection, account: &str, now: i64) -> Result<ProjectId> {
     let account = if account.is_empty() { "no-account" } else { account };
     let name = short_name(account).replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+    let name = if name == short_name(account) {
+        name
+    } else {
+        format!("{name}-{}", &hex::encode(secret::hash(&short_name(account)))[..6])
+    };
     match find(db, &name).await? {
         Some(project) => Ok(project),
         None => insert(db, &name, account, now).await,

@@ -100,30 +100,32 @@ pub async fn find(db: &mut Connection, seen: &Sighting, kin: Kinship) -> Result<
     }
 }
 
-/// Enters a job that came to Slurm another way, as waiting. It keeps today's prices.
+/// Of a job that came to Slurm another way. It keeps today's prices.
+pub async fn set_terms(db: &mut Connection, submission: JobId, site: &Site, seen: &Sighting, output: Output) -> Result {
+    let gpu_types = site.gpus.iter().map(|(name, gpu)| (name.clone(), gpu.price)).collect();
+    let recipe = Recipe { directory: Some(seen.directory.clone()), ..Recipe::default() };
+    let terms = Terms { needs: Needs { gpu_types, ..Needs::default() }, output, recipe, ..Terms::default() };
+    let insert = sqlx::query(
+        "INSERT INTO submissions (id, terms, script) VALUES (?1, ?2, '') ON CONFLICT DO UPDATE SET terms = ?2",
+    );
+    insert.bind(submission.0).bind(serde_json::to_string(&terms)?).execute(db).await?;
+    Ok(())
+}
+
+/// Enters such a job, as waiting.
 pub async fn add(db: &mut Connection, site: &Site, seen: &Sighting, output: Output, now: i64) -> Result<Known> {
     let (user, project) =
         (imported::holder(db, &seen.user, now).await?, manage::of_account(db, &seen.account, now).await?);
     let id: i64 =
         sqlx::query_scalar("SELECT coalesce(max(id), ?) + 1 FROM jobs").bind(KEYS_ABOVE).fetch_one(&mut *db).await?;
     let array = sqlx::query_scalar(
-        "SELECT submission_id FROM jobs WHERE slurm_id = ? AND ? IS NOT NULL AND array_index IS NOT NULL AND +user_id = ?
+        "SELECT submission_id FROM jobs WHERE slurm_id = ? AND ? IS NOT NULL AND array_index IS NOT NULL AND +user_id = ? AND NOT imported
             AND (submitted_at = ? OR +ended_at IS NULL) LIMIT 1",
     );
     let array = array.bind(seen.key.id).bind(seen.key.task).bind(user.0).bind(seen.submitted_at);
     let submission = array.fetch_optional(&mut *db).await?.unwrap_or(id);
     if submission == id {
-        let needs = Needs {
-            gpu_types: site.gpus.iter().map(|(name, gpu)| (name.clone(), gpu.price)).collect(),
-            ..Needs::default()
-        };
-        let recipe = Recipe { directory: Some(seen.directory.clone()), ..Recipe::default() };
-        let terms = serde_json::to_string(&Terms { needs, output, recipe, ..Terms::default() })?;
-        sqlx::query("INSERT INTO submissions (id, terms, script) VALUES (?, ?, '')")
-            .bind(id)
-            .bind(terms)
-            .execute(&mut *db)
-            .await?;
+        set_terms(db, JobId(id), site, seen, output).await?;
     }
     let insert = sqlx::query_as(
         "INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, submitted_at, slurm_submitted_at, slurm_id,

@@ -16,6 +16,7 @@ use crate::exceptions::extension;
 use crate::jobs::{cancel, record, requeue, store};
 use crate::projects::ledger::{self, Entry};
 use crate::projects::{AllocationId, manage};
+use crate::usage::totals;
 
 const UNSTARTED: &str =
     "Slurm could not start it. Most often the folder for its log is missing, or cannot be written on the node.";
@@ -172,6 +173,9 @@ impl Mirror<'_> {
             return Ok(Some((id, false)));
         } else if job.ended_at.is_some() {
             self.reopen(&mut job).await?;
+            if self.run("UPDATE jobs SET imported = 0 WHERE id = ? AND imported", id).await? > 0 {
+                identify::set_terms(self.db, id, self.site, seen, queued.output()).await?;
+            }
         }
         let (bill, run) = (self.describe(&mut job, seen, newest).await?, Run { job: id, restarts: job.restarts });
         if let Some(at) = seen.started_at.filter(|_| phase == Phase::Running) {
@@ -206,7 +210,13 @@ impl Mirror<'_> {
     /// `queued` is what squeue shows under the same id.
     pub async fn ended(&mut self, row @ Ended { job: seen, .. }: &Ended, queued: Option<&Queued>) -> Result {
         let (key, state) = (row.attempt_key(), row.state());
-        let charged = sqlx::query("SELECT 1 FROM attempts WHERE slurm_key = ?").bind(&key);
+        // A file of history may have lacked parts of the key.
+        let charged = sqlx::query(
+            "SELECT 1 FROM attempts WHERE slurm_key = ?
+             UNION ALL SELECT 1 FROM jobs j CROSS JOIN attempts a ON a.job_id = j.id CROSS JOIN users u ON u.id = j.user_id
+             WHERE slurm_id = ? AND array_index IS ? AND imported AND started_at = ? AND unix_account = ?",
+        );
+        let charged = charged.bind(&key).bind(seen.key.id).bind(seen.key.task).bind(seen.started_at).bind(&seen.user);
         if charged.fetch_optional(&mut *self.db).await?.is_some() {
             return Ok(());
         }
@@ -230,11 +240,6 @@ impl Mirror<'_> {
                 self.never_ran(&mut job, seen, state, queued, row.ended_at).await
             };
         };
-        // A file of history may have lacked a part of the key.
-        let imported = sqlx::query("SELECT 1 FROM attempts WHERE job_id = ? AND started_at = ? AND ended_at = ?");
-        if imported.bind(job.id).bind(started_at).bind(row.ended_at).fetch_optional(&mut *self.db).await?.is_some() {
-            return Ok(());
-        }
         let (id, late) = (job.job(), job.slurm_submitted_at > Some(seen.submitted_at));
         let (bill, restarts) = if late {
             (self.bill(&job, seen).await?, self.make_room(id, started_at).await?)
@@ -269,10 +274,12 @@ impl Mirror<'_> {
         record::charge(self.db, attempt, &outcome, ended_at, amounts).await.map(|()| ended_at)
     }
 
-    /// Adds a row of imported history to a job that has ended. It debits nothing.
+    /// Adds a row of imported history to a job. It debits nothing.
     pub async fn recall(&mut self, job: &Known, row: &Ended, key: Option<String>, exit_code: Option<i32>) -> Result {
         let (id, seen, mut ended_at) = (job.job(), &row.job, row.ended_at);
-        let is_last = job.ended_at <= Some(row.ended_at);
+        let is_last = job.ended_at.is_some_and(|at| at <= row.ended_at);
+        let update = sqlx::query("UPDATE jobs SET submitted_at = min(submitted_at, ?) WHERE id = ? AND direct");
+        update.bind(seen.submitted_at).bind(job.id).execute(&mut *self.db).await?;
         let runs = sqlx::query_scalar("SELECT count(*) FROM attempts WHERE job_id = ?").bind(job.id);
         let mut restarts = runs.fetch_one(&mut *self.db).await?;
         if let Some(started_at) = seen.started_at {
@@ -282,8 +289,7 @@ impl Mirror<'_> {
             ended_at = self.charge(attempt, row, &bill, exit_code).await?;
         }
         let update = sqlx::query(
-            "UPDATE jobs SET state = ?2, slurm_state = ?3, ended_at = ?4, restarts = ?5, slurm_submitted_at = ?6 WHERE id = ?1 AND ?7;
-             UPDATE jobs SET submitted_at = min(submitted_at, ?6) WHERE id = ?1 AND imported",
+            "UPDATE jobs SET state = ?2, slurm_state = ?3, ended_at = ?4, restarts = ?5, slurm_submitted_at = ?6 WHERE id = ?1 AND ?7",
         );
         let update = update.bind(job.id).bind(word(row.state())).bind(seen.odd_state()).bind(ended_at).bind(restarts);
         update.bind(seen.submitted_at).bind(is_last).execute(&mut *self.db).await?;
@@ -300,6 +306,14 @@ impl Mirror<'_> {
         let earlier =
             sqlx::query_scalar("SELECT count(*) FROM attempts WHERE job_id = ? AND restarts >= 0").bind(job.0);
         let earlier = earlier.fetch_one(&mut *self.db).await?;
+        // The job counts, and has waited, with its first run.
+        let counted =
+            sqlx::query_scalar("SELECT id FROM attempts WHERE job_id = ? AND waited IS NOT NULL AND restarts < 0");
+        if let Some(attempt) = counted.bind(job.0).fetch_optional(&mut *self.db).await? {
+            totals::count(self.db, attempt..=attempt, -1).await?;
+            self.run("UPDATE attempts SET waited = NULL WHERE job_id = ?", job).await?;
+            totals::count(self.db, attempt..=attempt, 1).await?;
+        }
         self.run("UPDATE attempts SET restarts = -restarts WHERE job_id = ? AND restarts < 0", job).await?;
         self.run("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", job).await.map(|_| earlier)
     }

@@ -1,7 +1,5 @@
 //! How totals are stored. A block has the sums of one day or month, at one level of detail, so that a report reads
 //! thousands of rows where a table of sums would have millions.
-//!
-//! A block's `cells` are pairs of a [`Key`] and [`Amounts`] in postcard's format, one after another in the order of their keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +10,7 @@ use frontend::data::Amounts;
 use futures_util::TryStreamExt;
 use sqlx::{QueryBuilder, Row};
 
+use super::cells::{pack, unpack};
 use super::split::{Key, Kinds, Use};
 use crate::db::{Connection, settings};
 use crate::error::Result;
@@ -19,6 +18,7 @@ use crate::error::Result;
 pub const KINDS_SETTING: &str = "totals_kinds";
 /// Blocks in one statement.
 const BATCH: usize = 64;
+const MOST_BLOCKS: usize = 4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Detail {
@@ -63,16 +63,6 @@ pub fn places(day: NaiveDate, key: Key) -> impl Iterator<Item = (Place, Key)> {
     levels.into_iter().flat_map(move |(detail, project, key)| spans.map(|span| ((detail as u8, span.0, project), key)))
 }
 
-#[inline]
-pub fn unpack(mut cells: &[u8], mut take: impl FnMut(Key, &Amounts)) -> Result {
-    while !cells.is_empty() {
-        let ((key, amounts), rest) = postcard::take_from_bytes::<(Key, Amounts)>(cells)?;
-        take(key, &amounts);
-        cells = rest;
-    }
-    Ok(())
-}
-
 /// What is to be added to the blocks.
 pub struct Change {
     kinds: Kinds,
@@ -101,6 +91,11 @@ impl Change {
                 self.cells.entry(place).or_default().entry(key).or_default().add(&amounts, sign);
             }
         });
+    }
+
+    /// Long jobs, or a thin history, touch many blocks with few attempts.
+    pub fn is_large(&self) -> bool {
+        self.cells.len() > MOST_BLOCKS
     }
 
     pub fn add_cell(&mut self, place: Place, key: Key, amounts: &Amounts, sign: i64) {
@@ -132,15 +127,10 @@ fn merge(place: Place, stored: &[u8], added: HashMap<Key, Amounts>) -> Result<(P
     unpack(stored, |key, amounts| cells.push((key, *amounts)))?;
     cells.extend(added);
     cells.sort_by_key(|cell| cell.0);
-    let (mut bytes, mut charged) = (Vec::with_capacity(stored.len() + 64), 0);
-    for same in cells.chunk_by(|one, next| one.0 == next.0) {
-        let sum: Amounts = same.iter().map(|cell| &cell.1).sum();
-        charged += sum.charged_gpu_seconds;
-        if sum != Amounts::default() {
-            bytes = postcard::to_extend(&(same[0].0, sum), bytes)?;
-        }
-    }
-    Ok((place, charged, bytes))
+    let sums =
+        cells.chunk_by(|one, next| one.0 == next.0).map(|same| (same[0].0, same.iter().map(|cell| &cell.1).sum()));
+    let sums: Vec<(Key, Amounts)> = sums.filter(|(_, sum)| *sum != Amounts::default()).collect();
+    Ok((place, sums.iter().map(|(_, sum)| sum.charged_gpu_seconds).sum(), pack(&sums)))
 }
 
 impl Packed {

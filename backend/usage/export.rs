@@ -22,6 +22,7 @@ use crate::spreadsheet::Sheet;
 
 /// About so many rows are sorted at a time. A longer table goes on period by period.
 const SORTED: usize = 100_000;
+const MOST_DAYS: i64 = 40 * 366;
 const DERIVED: [&str; 6] =
     ["gpu_hours", "charged_gpu_hours", "cpu_hours", "mean_wait_seconds", "capacity_share", "efficiency"];
 
@@ -72,6 +73,9 @@ impl Table {
         let (mut check, mut db) = (Check::default(), db.read().await?);
         let scope = Scope::visible(&mut db, actor).await?.narrowed(&mut db, &mut check, form).await?;
         let (range, columns) = (report::range(&mut check, form, clock::day_of(now, zone)), columns(&mut check, form));
+        if range.days() > MOST_DAYS {
+            check.fail("to", "A table covers 40 years at most. Check the years.");
+        }
         check.finish().map(|()| Self { scope, range, columns, zone })
     }
 
@@ -141,6 +145,7 @@ impl Table {
             drop(reader);
             rows.extend(sums.into_iter().map(|((period, key), amounts)| (first + period as usize, key, amounts)));
             if rows.len() < SORTED && end < periods.len() {
+                sheet.add(Vec::new()).await?;
                 continue;
             }
             let texts = |&(period, key, _): &(usize, Key, Amounts)| {

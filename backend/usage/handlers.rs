@@ -6,12 +6,13 @@ use frontend::data::Project;
 use frontend::pages::{statement as statement_page, usage};
 
 use super::export::Table;
+use super::sums::choices;
 use super::{report, statement};
 use crate::accounts::Actor;
 use crate::app::App;
 use crate::projects;
 use crate::spreadsheet::{Format, Sheet};
-use crate::web::{Caller, Member, Pairs, Posted, Reply, choices, download};
+use crate::web::{Caller, Member, Pairs, Posted, Reply, download};
 
 pub async fn page(visit: Member, query: Query<Pairs>) -> Reply {
     let typed = Posted::of_query(query);
@@ -25,7 +26,8 @@ pub async fn page(visit: Member, query: Query<Pairs>) -> Reply {
         true => "Your jobs, and all in the projects that you lead or manage.",
         false => "Your jobs.",
     };
-    visit.form_page(form, |form| usage::page(report, projects, choices(&visit.app), whose, form))
+    let choices = choices(&visit.app).await?;
+    visit.form_page(form, |form| usage::page(report, projects, choices, whose, form))
 }
 
 async fn rows(app: App, actor: &Actor, form: &Form, format: Format, now: i64) -> Reply {

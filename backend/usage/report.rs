@@ -118,12 +118,15 @@ async fn usage(totals: &mut Totals<'_>, scope: &Scope, layout: Layout) -> Result
     *if by == Dimension::User { &mut narrow.users } else { &mut narrow.projects } = ids;
     let of_top = if at_once { over_time } else { totals.sum(&narrow, &[by], &periods).await? };
 
-    let page = all.get(skip..all.len().min(skip + PAGE)).unwrap_or_default();
-    let groups = named(totals, by, page).await?;
-    let names = if skip == 0 { groups.clone() } else { named(totals, by, top).await? };
-    let series = top.iter().zip(names).map(|((key, _), group)| {
+    let groups = named(totals, by, all.get(skip..all.len().min(skip + PAGE)).unwrap_or_default()).await?;
+    let largest = if skip == 0 {
+        groups.iter().take(TOP).cloned().collect()
+    } else {
+        named(totals, by, &all[..TOP.min(all.len())]).await?
+    };
+    let series = top.iter().zip(&largest).map(|((key, _), group)| {
         (
-            group.name,
+            group.name.clone(),
             (0..periods.len() as u32).map(|period| of_top.get(&(period, *key)).copied().unwrap_or_default()).collect(),
         )
     });
@@ -139,6 +142,7 @@ async fn usage(totals: &mut Totals<'_>, scope: &Scope, layout: Layout) -> Result
         total,
         periods: whole,
         series,
+        largest,
         groups,
         skipped: skip,
         group_count,
@@ -171,8 +175,8 @@ pub async fn report(app: &App, actor: &Actor, form: &Form, now: i64) -> Result<R
     let mut snapshot = reader.begin().await?;
     let totals = &mut Totals::open(&mut snapshot, scope, site.zone(), now).await?;
     let usage = usage(totals, scope, layout).await?;
-    let top_users = match (usage.by, usage.skipped) {
-        (Dimension::User, 0) => usage.groups.iter().take(TOP).cloned().collect(),
+    let top_users = match usage.by {
+        Dimension::User => usage.largest.clone(),
         _ => groups(totals, scope, (Dimension::User, usage.measure), usage.range, TOP).await?,
     };
     let gpu_types = groups(totals, scope, (Dimension::GpuType, Measure::Jobs), usage.range, TOP).await?;

@@ -8,9 +8,11 @@ use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Row};
 
 use super::blocks::{self, Detail, Span};
+use super::cells::unpack;
 use super::scope::Scope;
 use super::split::{self, History, Key, Kinds, Use};
 use super::totals;
+use crate::app::App;
 use crate::clock;
 use crate::db::{Connection, gathered};
 use crate::error::Result;
@@ -72,6 +74,8 @@ struct Adder<'a> {
     kinds: Vec<Option<u32>>,
     masks: [u32; 2],
     sums: Sums,
+    /// The sum that is being added to. Cells of one key mostly come together.
+    open: ((u32, Key), Amounts),
 }
 
 impl Adder<'_> {
@@ -92,8 +96,16 @@ impl Adder<'_> {
             && self.scope.admits(key.project, key.user)
         {
             let key = Key { project: key.project & self.masks[0], user: key.user & self.masks[1], kind };
-            self.sums.entry((period, key)).or_default().add(amounts, sign);
+            if self.open.0 != (period, key) {
+                self.close((period, key));
+            }
+            self.open.1.add(amounts, sign);
         }
+    }
+
+    fn close(&mut self, next: (u32, Key)) {
+        let (key, sum) = std::mem::replace(&mut self.open, (next, Amounts::default()));
+        self.sums.entry(key).or_default().add(&sum, 1);
     }
 
     fn add_days(&mut self, periods: &[Period], days: &[(NaiveDate, Key, Amounts)]) {
@@ -142,8 +154,10 @@ impl<'a> Totals<'a> {
             (.., Some(sight)) => (vec![sight.user], Some(sight.projects.clone())),
             _ => (Vec::new(), None),
         };
+        // Fetching a row costs more than adding up its cells.
         let query = sqlx::query(match projects {
-            None => "SELECT span, cells FROM usage_blocks WHERE detail = ?1 AND span IN (SELECT value FROM json_each(?2))",
+            None => "SELECT span, CAST(group_concat(cells, '') AS BLOB) FROM usage_blocks
+                 WHERE detail = ?1 AND span IN (SELECT value FROM json_each(?2)) GROUP BY span",
             Some(_) => {
                 "SELECT span, cells FROM usage_blocks INDEXED BY usage_blocks_by_span
                  WHERE detail = ?1 AND span IN (SELECT value FROM json_each(?2)) AND project_id IN (SELECT value FROM json_each(?3)
@@ -156,7 +170,7 @@ impl<'a> Totals<'a> {
             query.bind(serde_json::to_string(&projects)?).bind(serde_json::to_string(&users)?).fetch(&mut *self.db);
         while let Some(row) = rows.try_next().await? {
             let term = terms[&Span(row.try_get(0)?)];
-            blocks::unpack(row.try_get(1)?, |key, amounts| adder.add(term, key, amounts))?;
+            unpack(row.try_get(1)?, |key, amounts| adder.add(term, key, amounts))?;
         }
         Ok(())
     }
@@ -164,7 +178,7 @@ impl<'a> Totals<'a> {
     /// `scope` is the one that this was opened with, or narrower. The periods are in order, and do not overlap.
     pub async fn sum(&mut self, scope: &Scope, by: &[Dimension], periods: &[Period]) -> Result<Sums> {
         let masks = [Dimension::Project, Dimension::User].map(|each| if by.contains(&each) { u32::MAX } else { 0 });
-        let mut adder = Adder { scope, by, kinds: Vec::new(), masks, sums: Sums::default() };
+        let mut adder = Adder { scope, by, kinds: Vec::new(), masks, sums: Sums::default(), open: Default::default() };
         adder.learn(&self.kinds);
         adder.add_days(periods, &self.loose);
         if self.in_blocks {
@@ -178,6 +192,7 @@ impl<'a> Totals<'a> {
                 adder.add_days(periods, &days);
             }
         }
+        adder.close(Default::default());
         adder.sums.retain(|_, amounts| *amounts != Amounts::default());
         Ok(adder.sums)
     }
@@ -212,4 +227,22 @@ pub fn number(key: Key, by: Dimension) -> u32 {
         Dimension::User => key.user,
         _ => key.kind,
     }
+}
+
+/// The GPU types, partitions and QoS that the site has, or that any job has had.
+pub async fn choices(app: &App) -> Result<[Vec<String>; 3]> {
+    let (site, Kinds(kinds)) = (&app.machine.site, blocks::kinds(&mut *app.db.read().await?).await?);
+    let listed: [Vec<&String>; 3] =
+        [site.gpus.keys().collect(), site.partitions.keys().collect(), site.qos.keys().collect()];
+    Ok([0, 1, 2].map(|at| {
+        let names = std::collections::BTreeSet::from_iter(
+            kinds.iter().map(|kind| &kind.names[at]).chain(listed[at].iter().copied()),
+        );
+        let any = names.iter().any(|name| !name.is_empty());
+        names
+            .into_iter()
+            .filter(|_| any)
+            .map(|name| if name.is_empty() { Dimension::NONE.into() } else { name.clone() })
+            .collect()
+    }))
 }

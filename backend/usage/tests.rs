@@ -198,6 +198,8 @@ async fn compare_searches(db: &Db, zone: Tz, jobs: &[Job], random: &mut Rng) {
                 ("", ""),
                 ("failed", "FAILED TIMEOUT"),
                 ("active", "RUNNING"),
+                ("completed", "COMPLETED"),
+                ("any_run_failed", "FAILED TIMEOUT"),
                 ("cancelled", "CANCELLED"),
             ])
             .unwrap();

@@ -12,6 +12,7 @@ use futures_util::TryStreamExt;
 use sqlx::{Connection as _, Row};
 
 use super::blocks::{self, Change, KINDS_SETTING, Packed, Place, Span};
+use super::cells::unpack;
 use super::split::{self, History, Key, Use};
 use crate::accounts::UserId;
 use crate::db::{Connection, Db, settings};
@@ -68,8 +69,15 @@ impl Fold {
             return Ok(None);
         }
         let (zone, mut change) = (zone(db).await?, Change::new(db).await?);
-        rows.iter().for_each(|(_, sign, uses)| uses.iter().for_each(|each| change.add(each, *sign, zone)));
-        Ok(Some(Self { rows: rows.iter().map(|row| row.0).collect(), blocks: change.pack(db).await? }))
+        let mut taken = Vec::new();
+        for (id, sign, uses) in rows {
+            uses.iter().for_each(|each| change.add(each, sign, zone));
+            taken.push(id);
+            if change.is_large() {
+                break;
+            }
+        }
+        Ok(Some(Self { rows: taken, blocks: change.pack(db).await? }))
     }
 
     /// Whatever changes a block takes the oldest pending row. So if that is still there, the blocks are as they were read.
@@ -109,7 +117,7 @@ pub async fn transfer(db: &mut Connection, from: UserId, to: UserId) -> Result {
     let mut stored = query.bind(from.0).fetch(&mut *db);
     while let Some(row) = stored.try_next().await? {
         let place = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-        blocks::unpack(row.try_get(3)?, |key, amounts| {
+        unpack(row.try_get(3)?, |key, amounts| {
             if i64::from(key.user) == from.0 {
                 change.add_cell(place, key, amounts, -1);
                 change.add_cell(place, Key { user: to.0 as u32, ..key }, amounts, 1);
@@ -125,16 +133,26 @@ pub async fn transfer(db: &mut Connection, from: UserId, to: UserId) -> Result {
 /// Works the totals and the index of jobs out anew, for this zone. Every other write waits meanwhile.
 pub async fn rebuild(db: &Db, zone: Tz) -> Result {
     let mut tx = db.write().await?;
+    // Inside a savepoint, every page that it changes would be kept in memory. With none, a failure undoes the whole group.
+    sqlx::query("RELEASE operation").execute(&mut *tx).await?;
     let clear = "DELETE FROM usage_blocks; DELETE FROM usage_users; DELETE FROM usage_pending; DELETE FROM settings WHERE name = ?";
     sqlx::query(clear).bind(KINDS_SETTING).execute(&mut *tx).await?;
     settings::set(&mut tx, ZONE_SETTING, zone.name()).await?;
     let mut history = History::open(&mut tx, EVER).await?;
     while let Some(uses) = history.next(&mut tx).await? {
-        let mut change = Change::new(&mut tx).await?;
-        uses.iter().for_each(|each| change.add(each, 1, zone));
-        change.pack(&mut tx).await?.store(&mut tx).await?;
+        let mut uses = uses.iter();
+        while uses.len() > 0 {
+            let mut change = Change::new(&mut tx).await?;
+            while !change.is_large()
+                && let Some(each) = uses.next()
+            {
+                change.add(each, 1, zone);
+            }
+            change.pack(&mut tx).await?.store(&mut tx).await?;
+        }
     }
     index::rebuild(&mut tx).await?;
+    sqlx::query("SAVEPOINT operation").execute(&mut *tx).await?;
     tx.commit().await
 }
 
@@ -183,7 +201,7 @@ pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
     let mut stored = sqlx::query("SELECT detail, span, project_id, charged, cells FROM usage_blocks").fetch(db);
     while let Some(row) = stored.try_next().await? {
         let (place, mut charged, mut found) = ((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?), 0, true);
-        let read = blocks::unpack(row.try_get(4)?, |key, amounts| {
+        let read = unpack(row.try_get(4)?, |key, amounts| {
             add(place, weigh(key, amounts));
             charged += amounts.charged_gpu_seconds;
             found &= key.user == 0 || listed.contains(&(key.user, key.project));

@@ -66,12 +66,6 @@ impl FromRequestParts<App> for Format {
     }
 }
 
-/// The site's GPU types, partitions and QoS, for filters.
-pub fn choices(app: &App) -> [Vec<String>; 3] {
-    let site = &app.machine.site;
-    [site.gpus.keys().cloned().collect(), site.partitions.keys().cloned().collect(), site.qos.keys().cloned().collect()]
-}
-
 /// `path` if it is on this site, or else `fallback`. Browsers read `//host` and `/\host` as another site, and drop
 /// tabs and line breaks first.
 pub fn local<'a>(path: &'a str, fallback: &'a str) -> &'a str {

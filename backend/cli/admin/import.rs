@@ -82,17 +82,23 @@ pub fn run(path: &Path, mut options: Options) -> Result<String> {
         }
     };
     let portal = Portal::reach(path, found(path)?.as_deref())?;
-    let zone = options.timezone.map_or_else(|| anyhow::Ok(portal.ask(&Command::Zone, [])?.parse()?), Ok)?;
+    let (usual, has_history): (Tz, bool) = serde_json::from_str(&portal.ask(&Command::Zone, [])?)?;
+    let zone = options.timezone.unwrap_or(usual);
     let pass = options.repeated_hour.as_deref().map(|pass| if pass == "first" { Pass::First } else { Pass::Second });
     let (mut spool, file) = (Spool::new(&portal.scratch())?, bar("Checking", bytes)?.wrap_read(file));
     let checked = Export::open(file, Zone { zone, pass })
         .map_err(anyhow::Error::msg)
         .and_then(|export| check(export, &mut spool));
+    let mut send = |what, command| {
+        let (pieces, bar) = (spool.pieces()?, bar(what, Some(spool.bytes))?);
+        let pieces = pieces.inspect(|piece| bar.inc(piece.as_ref().map_or(0, Vec::len) as u64));
+        portal.ask(&command, pieces.chain([Ok(Vec::new())]))
+    };
+    let checked = checked.and_then(|unfinished| {
+        has_history.then(|| send("Comparing", Command::CheckZone)).transpose().map(|_| unfinished)
+    });
     let unfinished = checked.map_err(|cause| anyhow!("nothing was imported from {}:\n{cause:#}", options.name))?;
-
-    let (pieces, bar) = (spool.pieces()?, bar("Importing", Some(spool.bytes))?);
-    let pieces = pieces.inspect(|piece| bar.inc(piece.as_ref().map_or(0, Vec::len) as u64)).chain([Ok(Vec::new())]);
-    let done = portal.ask(&Command::ImportSacct(options), pieces)?;
+    let done = send("Importing", Command::ImportSacct(options))?;
     let left = (unfinished > 0).then(|| format!(" Not ended, so passed over: {}.", grouped(unfinished)));
     Ok(format!("{done}{} Times were read as {zone}.", left.unwrap_or_default()))
 }

@@ -58,8 +58,11 @@ enum Command {
     ImportSacct(import::Options),
     /// Print GPU-hours and all other figures, grouped and filtered
     Usage(Usage),
+    /// The site's zone, and whether a file's must be checked.
     #[command(skip)]
     Zone,
+    #[command(skip)]
+    CheckZone,
     /// Draft the site file from a Slurm cluster, and import its accounts, users and history. It changes nothing in Slurm
     AdoptSlurm {
         /// The first day of history, as YYYY-MM-DD [default: a year ago]

@@ -2,6 +2,7 @@
 
 use frontend::Form;
 use scheduler_bridge::site::Site;
+use scheduler_bridge::slurm::export::Record;
 use sqlx::Connection;
 
 use super::socket::Channel;
@@ -10,7 +11,7 @@ use crate::accounts::{self, Actor, standing, store, tokens};
 use crate::db::{Db, settings};
 use crate::error::{Error, Result};
 use crate::exceptions::nftables;
-use crate::history::{Import, Spool};
+use crate::history::{Import, Spool, shift};
 use crate::mail::Post;
 use crate::projects::ledger;
 use crate::slurm;
@@ -36,8 +37,8 @@ async fn cluster(db: &Db) -> Result<Site> {
 }
 
 async fn verify(db: &Db) -> Result<String> {
-    let mut reader = db.read().await?;
-    let mut snapshot = reader.begin().await?;
+    let mut own = db.long_reader().await?;
+    let mut snapshot = own.begin().await?;
     let (ledger, totals) = (ledger::discrepancies(&mut snapshot).await?, totals::discrepancies(&mut snapshot).await?);
     if ledger.is_empty() && totals.is_empty() {
         return Ok("Balances, attempts and totals agree with the ledger.".into());
@@ -79,12 +80,16 @@ async fn usage(db: &Db, options: Usage, channel: &mut Channel, now: i64) -> Resu
     tokio::join!(write, pass_on).1
 }
 
+async fn records(channel: &mut Channel) -> Result<Option<Vec<Record>>> {
+    Ok(Some(Spool::read(&channel.receive().await?)?).filter(|records| !records.is_empty()))
+}
+
 async fn import(db: &Db, file: &str, channel: &mut Channel, now: i64) -> Result<String> {
     let (site, operator) = (site(db).await?, Actor::operator());
     totals::align(db, site.zone()).await?;
     let mut import = Import::begin(db, &operator, &site, now).await?;
-    while let Some(piece) = Some(channel.receive().await?).filter(|piece| !piece.is_empty()) {
-        import.add(&Spool::read(&piece)?).await?;
+    while let Some(records) = records(channel).await? {
+        import.add(&records).await?;
     }
     import.finish(&operator, file).await
 }
@@ -107,10 +112,16 @@ pub async fn perform(db: &Db, command: Command, channel: &mut Channel, now: i64)
         Command::Verify { rebuild: false } => verify(db).await,
         Command::Verify { rebuild: true } => {
             totals::rebuild(db, site(db).await?.zone()).await?;
-            verify(db).await
+            Ok(format!("Totals and the index of jobs are rebuilt. {}", verify(db).await?))
         }
         Command::ImportSacct(options) => import(db, &options.name, channel, now).await,
         Command::Usage(options) => usage(db, options, channel, now).await.map(|()| String::new()),
-        Command::Zone => Ok(site(db).await?.zone().name().into()),
+        Command::Zone => Ok(serde_json::to_string(&(site(db).await?.zone(), shift::is_possible(db).await?))?),
+        Command::CheckZone => {
+            while let Some(records) = records(channel).await? {
+                shift::check(db, &records).await?;
+            }
+            Ok(String::new())
+        }
     }
 }

@@ -127,9 +127,9 @@ impl Portal {
 
     fn connect(&self) -> anyhow::Result<UnixStream> {
         match self {
-            Self::Running(path) => {
-                with_socket(path, |path| UnixStream::connect(path)).context("the portal does not answer yet; try again")
-            }
+            Self::Running(path) => with_socket(path, |path| UnixStream::connect(path)).map_err(|_| {
+                anyhow!("the portal is starting, or another admin command has its data folder; try again")
+            }),
             Self::Down { runtime, db, .. } => {
                 let ((ours, theirs), db) = (UnixStream::pair()?, db.clone());
                 theirs.set_nonblocking(true)?;

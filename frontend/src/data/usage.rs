@@ -24,6 +24,13 @@ macro_rules! amounts {
                 Self { $($name: change(self.$name)),* }
             }
 
+            /// From each field's place.
+            #[inline]
+            pub fn from_fn(mut value: impl FnMut(usize) -> i64) -> Self {
+                let [$($name),*] = std::array::from_fn(&mut value);
+                Self { $($name),* }
+            }
+
             pub fn values(self) -> impl Iterator<Item = i64> {
                 [$(self.$name),*].into_iter()
             }
@@ -190,6 +197,7 @@ pub struct Usage {
     pub periods: Vec<(Period, Amounts)>,
     /// The largest groups, in each period.
     pub series: Vec<(String, Vec<Amounts>)>,
+    pub largest: Vec<Group>,
     /// One page of them, largest first, and how many come before it and there are.
     pub groups: Vec<Group>,
     pub skipped: usize,

@@ -154,7 +154,7 @@ fn map(nodes: &[NodeUse], simulated: bool) -> AnyView {
         kinds.entry((types.is_empty(), types, node.cpus, node.memory_mb)).or_default().push(node);
     }
     let legend = CardState::ALL.map(|state| view! { <li><i class=state.name()></i>{title(state)}</li> });
-    let legend = view! { <ul class="key">{legend}</ul> }.into_any();
+    let legend = view! { <ul class="states">{legend}</ul> }.into_any();
     let sections = kinds.values().map(|nodes| tiles(nodes)).collect_view();
     view! {
         <Card title=if simulated { "Nodes (simulated)" } else { "Nodes" } aside=Some(legend)>

@@ -54,9 +54,7 @@ pub fn page(jobs: Option<Paged<Job>>, sees_others: bool, choices: Choices, form:
             {filter("State", "state", &states)}
             {sees_others.then(|| filter("Whose", "everyone", &[("false", "Mine"), ("true", "Everyone’s")]))}
         </div>
-        {form.general_problems()}
-        {form.errors("state", "state")}
-        {form.errors("everyone", "everyone")}
+        {form.problems_and_those_of(&TABS)}
         <Card>{folded("Search by name, day, project or hardware", searching, search)}</Card>
         {jobs.map(parts)}
         {live}

@@ -71,16 +71,16 @@ pub fn parts(NodeDetail { node, features, simulated, jobs }: NodeDetail) -> AnyV
     let (used, total) = (node.memory_used_mb, node.memory_mb);
     let list = |names: &[String]| (!names.is_empty()).then(|| names.join(", ").into_any());
     let rows = [
-        (
-            "CPUs",
-            Some(taken(node.cpus_used.into(), node.cpus.into(), format!("{} of {} taken", node.cpus_used, node.cpus))),
-        ),
-        ("Memory", Some(taken(used.0 as f64, total.0 as f64, format!("{} of {} taken", memory(used), memory(total))))),
+        ("CPUs", Some(taken(node.cpus_used.into(), node.cpus.into(), format!("{} of {}", node.cpus_used, node.cpus)))),
+        ("Memory", Some(taken(used.0 as f64, total.0 as f64, format!("{} of {}", memory(used), memory(total))))),
         ("Partitions", list(&node.partitions)),
         ("Features", list(&features)),
     ];
-    let hardware =
-        card("Hardware", None, [facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect())]);
+    let hardware = card(
+        "Hardware and its load",
+        None,
+        [facts(rows.into_iter().filter_map(|(term, value)| Some((term, value?))).collect())],
+    );
     let cards = (!node.cards.is_empty()).then(|| card("GPUs", None, [gpus(node.cards)]));
     let jobs = if jobs.is_empty() { empty("Nothing runs here now.", None) } else { job_table(&jobs, Show::Queue) };
     view! {

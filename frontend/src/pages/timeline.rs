@@ -79,7 +79,7 @@ pub fn parts(Queue { mut running, running_count, waiting, waiting_count }: Queue
         view! { <p class="minor">{format!("Not shown: {}. ", counted(left_out as i64, "more job"))}{link("/queue", "See the queue")}</p> }
     });
     let key = view! {
-        <ul class="key">
+        <ul class="states">
             <li><i class="busy"></i>"Running"</li>
             <li><i class="planned"></i>"Planned"</li>
         </ul>

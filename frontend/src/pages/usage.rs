@@ -4,7 +4,6 @@ use leptos::prelude::*;
 use scheduler_bridge::units::{GpuSeconds, grouped};
 
 use crate::data::{Amounts, Dimension, Facts, Group, Project, Report, Usage, day};
-use crate::frame::frame;
 use crate::ui::allocation::{balances, hours};
 use crate::ui::chart::{Unit, chart, losses, ranking};
 use crate::ui::filters::{Choices, downloads, fields, jobs_of, kept};
@@ -76,7 +75,7 @@ pub(super) fn figures(
     let sum = (groups.len() > 1 || groups.iter().any(|group| group.amounts != *total))
         .then(|| row(view! { <strong>"Total"</strong> }.into_any(), total));
     let sensors = [measured.then_some("Efficiency"), powered.then_some("Energy")].into_iter().flatten();
-    let numbers = ["GPU-hours", "Charged", "Share", "CPU-hours", "Jobs", "Mean wait"]
+    let numbers = ["GPU-hours", "Charged", "% of charged", "CPU-hours", "Jobs", "Mean wait"]
         .into_iter()
         .chain(sensors)
         .map(Column::Number);
@@ -148,7 +147,7 @@ fn details(Report { usage, top_users, gpu_types, .. }: &Report) -> AnyView {
     } else {
         quiet("No job failed, and no card was measured as idle.")
     };
-    let failed = link(jobs(usage, vec![("state", "failed".into())]), "Failed jobs");
+    let failed = link(jobs(usage, vec![("state", "any_run_failed".into())]), "Failed jobs");
     let waits = if waits.is_empty() { quiet("No job started in this period.") } else { ranking(waits) };
     let halves = [
         card("Top users", aside(unit.name), [ranking(users)]),
@@ -160,9 +159,7 @@ fn details(Report { usage, top_users, gpu_types, .. }: &Report) -> AnyView {
 /// There is no `report` if the form has problems.
 pub fn page(report: Option<Report>, projects: Vec<Project>, choices: Choices, whose: &'static str, form: Form) -> Page {
     let dimensions = Dimension::ALL.into_iter().filter(|by| {
-        (*by as usize).checked_sub(3).is_none_or(|at| !choices[at + 1].is_empty())
-            || form.text("by") == by.key()
-            || frame().on_slurm
+        (*by as usize).checked_sub(3).is_none_or(|at| !choices[at + 1].is_empty()) || form.text("by") == by.key()
     });
     let dimensions = Vec::from_iter(dimensions.map(|by| (by.key(), by.title())));
     let grains = [("", "Automatic"), ("day", "Day"), ("week", "Week"), ("month", "Month")];
@@ -190,8 +187,7 @@ pub fn page(report: Option<Report>, projects: Vec<Project>, choices: Choices, wh
     let body = view! {
         {heading("Usage", Some(format!("{whose}{}", days.unwrap_or_default())), None)}
         <div class="filters">{ranges()}{filter("Group by", "by", &dimensions)}</div>
-        {form.general_problems()}
-        {form.errors("by", "by")}
+        {form.problems_and_those_of(&["by"])}
         <Card>{more}</Card>
         {parts}
         {(!projects.is_empty()).then(|| view! { <Card title="Your projects’ GPU-hours">{balances(&projects)}</Card> })}

@@ -75,12 +75,14 @@ impl Form {
 
     /// The problems that concern no single field.
     pub(crate) fn general_problems(&self) -> AnyView {
-        self.problems
-            .iter()
-            .filter(|each| each.field.is_empty())
-            .map(|each| notice(Tone::Bad, problem(each)))
-            .collect_view()
-            .into_any()
+        self.problems_and_those_of(&[])
+    }
+
+    /// Those too of filters that links set, which have no field to stand beside.
+    pub(crate) fn problems_and_those_of(&self, filters: &[&str]) -> AnyView {
+        let fieldless =
+            self.problems.iter().filter(|each| each.field.is_empty() || filters.contains(&each.field.as_str()));
+        fieldless.map(|each| notice(Tone::Bad, problem(each))).collect_view().into_any()
     }
 
     /// The errors of one field, as a part that an island can replace.

@@ -81,8 +81,8 @@ impl Header {
     }
 
     fn check(&self) -> Result<(), String> {
-        use Column::{Account, AllocTRES, End, Start, State, User};
-        let missing = [User, Account, State, Start, End, AllocTRES].map(|column| column as usize);
+        use Column::{Account, AllocTRES, End, JobID, Start, State, User};
+        let missing = [JobID, User, Account, State, Start, End, AllocTRES].map(|column| column as usize);
         let missing = Vec::from_iter(missing.into_iter().filter(|at| self.places[*at].is_none()).map(|at| NAMES[at]));
         let twice =
             NAMES.iter().find(|name| self.names.iter().filter(|each| each.eq_ignore_ascii_case(name)).count() > 1);
@@ -110,8 +110,7 @@ fn is_among(list: &str, word: &str) -> bool {
 }
 
 /// With its raw id, as far as that can be told.
-fn ids<'a>(id: &'a str, raw: &'a str) -> Option<(String, String)> {
-    let id = if id.is_empty() { raw } else { id };
+fn ids(id: &str, raw: &str) -> Option<(String, String)> {
     let (job, offset) = id.split_once('+').unwrap_or((id, "0"));
     let number = |text: &str| text.parse::<u32>().ok().filter(|number| *number > 0).map(u64::from);
     let own = number(job.split('_').next()?)? + u64::from(offset.parse::<u16>().ok()?);
@@ -158,16 +157,20 @@ impl Export {
             format!("{} is “{}”, which is {rule}", NAMES[column as usize], brief(cell(column)))
         };
         let (id, raw) = (cell(Column::JobID), cell(Column::JobIDRaw));
-        let (key, wrong) = if id.is_empty() && !raw.is_empty() { (raw, Column::JobIDRaw) } else { (id, Column::JobID) };
-        let is_step = key.split_once('.').is_some_and(|(job, _)| !job.contains('[') && ids(job, "").is_some());
-        if is_step && cell(Column::User).is_empty()
-            || is_step && !key.ends_with(".0")
-            || heading(key).starts_with("jobid")
+        if id.split_once('.').is_some_and(|(job, _)| !job.contains('[') && ids(job, "").is_some())
+            && (cell(Column::User).is_empty() || !id.ends_with(".0"))
         {
             return Ok(Row::Other);
+        } else if id.starts_with(['J', 'j']) && heading(id) == "jobid" {
+            let same = cells.iter().zip(&self.header.names).all(|(cell, name)| heading(cell) == *name);
+            return if same {
+                Ok(Row::Other)
+            } else {
+                Err("this header differs from the first. Import each part by itself".into())
+            };
         }
         let (id, raw_id) = ids(id, raw)
-            .ok_or_else(|| bad(if ids(id, "").is_some() { Column::JobIDRaw } else { wrong }, "no job's id"))?;
+            .ok_or_else(|| bad(if ids(id, "").is_some() { Column::JobIDRaw } else { Column::JobID }, "no job's id"))?;
         let state = cell(Column::State).split(' ').next().unwrap_or_default().to_uppercase();
         if is_among(UNDER_WAY, &state) {
             return Ok(Row::Unfinished);
@@ -234,7 +237,7 @@ impl Export {
             &id, &raw_id, cluster, user, account, &state, &submit, &start, &end, &elapsed, limit, &given, &asked, exit,
             nodes, partition, qos, "", "", name,
         ];
-        let rows = ended(fields).ok_or_else(|| bad(wrong, "no job's id"))?;
+        let rows = ended(fields).ok_or_else(|| bad(Column::JobID, "no job's id"))?;
         let has_raw_id = !raw.is_empty() || !id.contains('_');
         Ok(Row::Jobs(
             rows.into_iter().map(|row| Record { row, has_raw_id, has_exit_code, unsure: run.unsure }).collect(),
@@ -251,9 +254,9 @@ impl Export {
         let most = if self.header.separator == b'|' { names.len() - named } else { usize::MAX };
         let empty = cells.iter().skip(named).rev().take(most).take_while(|cell| cell.trim().is_empty()).count();
         cells.truncate(cells.len() - empty);
-        let count = format!("it has {} fields, and the header has {named}", cells.len());
+        let count = format!("the header has {named} fields, and this line {}", cells.len());
         match cells.len().checked_sub(named) {
-            None => Err(count),
+            None => Err(count + ". It is cut short, or a name has a line break in it"),
             Some(0) => self.job(&cells),
             Some(surplus) => {
                 let free = FREE_TEXT.iter().filter_map(|free| names.iter().position(|name| name == free));

@@ -86,8 +86,9 @@ fn a_bad_row_is_named_by_its_line_and_its_cause() {
         ("2026-10-25T04:00:00", "Unknown", "though the job has ended"),
         ("gpu=1", "gpu=two", "no list of resources"),
         ("gpu=1", "gpu=-1", "no list of resources"),
-        ("|gres/gpu=1", "", "6 fields"),
-        ("gpu=1", "gpu=1|more", "8 fields"),
+        ("|gres/gpu=1", "", "this line 6"),
+        ("gpu=1", "gpu=1|more", "this line 8"),
+        (good, "JobID|Account|User|State|Start|End|AllocTRES", "header differs"),
     ];
     for (sound, wrong, cause) in faults {
         let error = read(format!("{header}{good}\n{}", good.replacen(sound, wrong, 1)).replace('\n', "\r\n"), None)

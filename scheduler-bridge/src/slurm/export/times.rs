@@ -104,7 +104,10 @@ impl Zone {
             Some(Pass::Second) => last,
             _ => first,
         };
-        let (submit, elapsed) = (submit.map_or(begin, |submit| submit[0].min(begin)), elapsed.unwrap_or(end - begin));
+        let (submit, elapsed) = (
+            submit.map_or(begin, |submit| submit.into_iter().rfind(|at| *at <= begin).unwrap_or(begin)),
+            elapsed.unwrap_or(end - begin),
+        );
         if end - submit > LONGEST_LIFE || elapsed > LONGEST_LIFE {
             return Err("the job would have lasted more than ten years".into());
         }
