@@ -94,6 +94,7 @@ async fn open_database(Prepared { data_dir, machine, site_text, demo, .. }: &Pre
     settings::set(&mut tx, "made_by", command).await?;
     settings::set(&mut tx, admin::POST_SETTING, &serde_json::to_string(post)?).await?;
     settings::set(&mut tx, admin::SITE_SETTING, site_text).await?;
+    usage::capacity::Capacity::of(&machine.site).store(&mut tx).await?;
     tx.commit().await?;
     usage::totals::align(&db, machine.site.zone()).await?;
     Ok(db)

@@ -9,7 +9,8 @@ use scheduler_bridge::site::Site;
 use serde_json::{Value, json};
 use sqlx::Connection as _;
 
-use super::report::{self, capacity};
+use super::capacity::{self, Capacity};
+use super::report;
 use super::scope::Scope;
 use super::split::Key;
 use super::sums::{self, Totals};
@@ -87,12 +88,13 @@ impl Table {
         own.chain(Amounts::NAMES.iter().copied()).chain(DERIVED).collect()
     }
 
-    fn row(&self, site: &Site, labels: Vec<&str>, period: Period, amounts: Amounts, now: i64) -> Vec<Value> {
+    /// `seconds` are those of its period.
+    fn row(&self, capacity: &Capacity, labels: Vec<&str>, seconds: i64, amounts: Amounts) -> Vec<Value> {
         let hardware = [Dimension::GpuType, Dimension::Partition].map(|dimension| {
             let own = self.columns.iter().position(|column| *column == Column::Of(dimension)).map(|at| labels[at]);
             own.or(self.scope.names[dimension as usize - 2].as_deref())
         });
-        let capacity = Some(capacity(site, hardware, period, self.zone, now)).filter(|capacity| *capacity > 0);
+        let capacity = Some(capacity.cards(hardware) * seconds).filter(|capacity| *capacity > 0);
         let hours = [amounts.gpu_seconds, amounts.charged_gpu_seconds, amounts.cpu_seconds]
             .map(|seconds| rounded(seconds as f64 / 3600.0));
         let ratios = [
@@ -122,6 +124,8 @@ impl Table {
             _ => grain.unwrap_or(Grain::Day).around(period.from).from.to_string(),
         };
         let labels = Vec::from_iter(periods.iter().map(label));
+        let seconds = Vec::from_iter(periods.iter().map(|period| capacity::seconds(*period, self.zone, now)));
+        let capacity = Capacity::stored(&mut *db.read().await?, site).await?;
         // Another zone's days take a reading of all attempts, which is done once.
         let at_once = match () {
             () if self.zone != site.zone() => periods.len(),
@@ -157,7 +161,7 @@ impl Table {
             rows.sort_by_cached_key(texts);
             for rows in rows.chunks(Sheet::BATCH) {
                 sheet
-                    .add(rows.iter().map(|row| self.row(site, texts(row), periods[row.0], row.2, now)).collect())
+                    .add(rows.iter().map(|row| self.row(&capacity, texts(row), seconds[row.0], row.2)).collect())
                     .await?;
             }
             rows.clear();

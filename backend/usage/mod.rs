@@ -1,6 +1,7 @@
 //! Use over time. Attempts are split into days, the days are summed in blocks, and reports read the blocks.
 
 mod blocks;
+pub mod capacity;
 mod cells;
 pub mod export;
 pub mod handlers;

@@ -7,10 +7,10 @@ use chrono_tz::Tz;
 use frontend::Form;
 use frontend::data::{Amounts, BurnDown, Dimension, Grain, Group, Measure, Period, Project, Report, Usage};
 use scheduler_bridge::scheduler::PastUse;
-use scheduler_bridge::site::Site;
 use scheduler_bridge::units::GpuSeconds;
 use sqlx::Connection as _;
 
+use super::capacity::{self, Capacity};
 use super::scope::{self, Scope};
 use super::split::Key;
 use super::sums::{self, Sums, Totals};
@@ -149,24 +149,6 @@ async fn usage(totals: &mut Totals<'_>, scope: &Scope, layout: Layout) -> Result
     })
 }
 
-/// The GPU-seconds that the site's present cards of a type and partition, if those are given, could have given up to now.
-pub fn capacity(site: &Site, [gpu_type, partition]: [Option<&str>; 2], period: Period, zone: Tz, now: i64) -> i64 {
-    let is = |wanted: Option<&str>, name: &String| wanted.is_none_or(|wanted| wanted.eq_ignore_ascii_case(name));
-    let within = |names: &[String]| {
-        (names.is_empty() && partition.is_none_or(|name| ["", Dimension::NONE].contains(&name)))
-            || names.iter().any(|name| is(partition, name))
-    };
-    let groups = site.nodes.iter().filter(|group| within(&group.partitions));
-    let cards = groups.flat_map(|group| {
-        group
-            .gpus
-            .iter()
-            .filter(|(name, _)| is(gpu_type, name))
-            .map(|(_, count)| i64::from(*count) * group.names.all.len() as i64)
-    });
-    cards.sum::<i64>() * (clock::end_of(period.to, zone).min(now) - clock::start_of(period.from, zone)).max(0)
-}
-
 pub async fn report(app: &App, actor: &Actor, form: &Form, now: i64) -> Result<Report> {
     let (site, mut check, mut reader) = (&app.machine.site, Check::default(), app.db.read().await?);
     let scope = &Scope::visible(&mut reader, actor).await?.narrowed(&mut reader, &mut check, form).await?;
@@ -180,7 +162,8 @@ pub async fn report(app: &App, actor: &Actor, form: &Form, now: i64) -> Result<R
         _ => groups(totals, scope, (Dimension::User, usage.measure), usage.range, TOP).await?,
     };
     let gpu_types = groups(totals, scope, (Dimension::GpuType, Measure::Jobs), usage.range, TOP).await?;
-    let capacity = capacity(site, [0, 1].map(|at| scope.names[at].as_deref()), usage.range, site.zone(), now);
+    let capacity = Capacity::of(site).cards([0, 1].map(|at| scope.names[at].as_deref()))
+        * capacity::seconds(usage.range, site.zone(), now);
     Ok(Report { usage, capacity, top_users, gpu_types })
 }
 
@@ -195,7 +178,7 @@ pub async fn by_day(app: &App, since: i64, now: i64) -> Result<Vec<PastUse>> {
     let names = totals.names(Dimension::Project, sums.keys().map(|key| key.1)).await?;
     let past = sums.into_iter().map(|((day, key), amounts)| PastUse {
         project: names.get(&key.project).cloned().unwrap_or_default(),
-        user: key.user.into(),
+        user: key.user,
         at: clock::start_of(days[day as usize].from, zone) + 12 * clock::HOUR,
         charged: GpuSeconds(amounts.charged_gpu_seconds),
     });

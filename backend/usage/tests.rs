@@ -101,7 +101,7 @@ struct Question {
 impl Question {
     fn new(random: &mut Rng) -> Self {
         let filters =
-            (0..5).filter_map(|at| (random.u8(..5) == 0).then(|| (at, *random.choice(DIMENSIONS[at].1).unwrap())));
+            (0..5).filter_map(|at| Some((at, *random.choice(DIMENSIONS[at].1)?)).filter(|_| random.u8(..5) == 0));
         let (filters, from) = (filters.collect(), clock::day_of(START - 25 * DAY + random.i64(0..80 * DAY), Tz::UTC));
         let longest = random.choice([3, 90]).unwrap();
         Self { filters, days: [from, from + Days::new(random.u64(0..longest))] }
@@ -263,7 +263,8 @@ async fn every_report_and_search_equals_a_naive_one_across_month_ends_and_clock_
         let (open, mut ended) = all.into_iter().partition::<Vec<_>, _>(|record| record.row.job.state == "RUNNING");
         import.add(&open).await.unwrap();
         let mut tx = db.write().await.unwrap();
-        let reopen = "UPDATE attempts SET ended_at = NULL, gpu_seconds = NULL, charged = NULL, waited = NULL;
+        let reopen =
+            "UPDATE attempts SET ended_at = NULL, state = NULL, gpu_seconds = NULL, charged = NULL, waited = NULL;
             UPDATE jobs SET ended_at = NULL, state = 'RUNNING'; DELETE FROM usage_pending";
         sqlx::raw_sql(reopen).execute(&mut *tx).await.unwrap();
         tx.commit().await.unwrap();

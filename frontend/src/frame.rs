@@ -153,7 +153,14 @@ fn silence() -> Option<AnyView> {
         notice(Tone::Warning, text)
     });
     let empty = text.is_none();
-    frame.on_slurm.then(|| view! { <div id="silence" hidden=empty>{text}</div> }.into_any())
+    frame.on_slurm.then(|| {
+        view! {
+            <div id="silence" hidden=empty>
+                {text}
+            </div>
+        }
+        .into_any()
+    })
 }
 
 /// Adds that to the parts of a page that is kept up to date.

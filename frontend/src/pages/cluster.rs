@@ -153,7 +153,14 @@ fn map(nodes: &[NodeUse], simulated: bool) -> AnyView {
         let types = Vec::from_iter(node.cards.iter().map(|card| &card.gpu_type));
         kinds.entry((types.is_empty(), types, node.cpus, node.memory_mb)).or_default().push(node);
     }
-    let legend = CardState::ALL.map(|state| view! { <li><i class=state.name()></i>{title(state)}</li> });
+    let legend = CardState::ALL.map(|state| {
+        view! {
+            <li>
+                <i class=state.name()></i>
+                {title(state)}
+            </li>
+        }
+    });
     let legend = view! { <ul class="states">{legend}</ul> }.into_any();
     let sections = kinds.values().map(|nodes| tiles(nodes)).collect_view();
     view! {

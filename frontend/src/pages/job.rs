@@ -246,15 +246,18 @@ pub fn page(
     let script = match job.direct {
         true if job.imported => quiet("It is part of an imported history, which has no scripts, logs or files."),
         true => quiet("It was submitted to Slurm directly, so the portal does not have its script."),
-        false => view! { <pre class="script" tabindex="0">{script}</pre> }.into_any(),
+        false => view! {
+            <pre class="script" tabindex="0">
+                {script}
+            </pre>
+        }
+        .into_any(),
     };
     let body = view! {
         {summary(&job, no_requeue)}
         <div class="split">
             <div class="stack">
-                {(!job.imported).then_some(log)}
-                {errors_card(errors)}
-                {history_cards(&job, history)}
+                {(!job.imported).then_some(log)} {errors_card(errors)} {history_cards(&job, history)}
                 <Card title="Script">{script}</Card>
             </div>
             <div class="stack">{details(&job)}{(!job.imported).then(|| files(&job, listing, directory))}</div>

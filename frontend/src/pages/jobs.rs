@@ -46,7 +46,13 @@ pub fn page(jobs: Option<Paged<Job>>, sees_others: bool, choices: Choices, form:
     let inputs = [name].into_iter().chain(fields(&form, choices, sees_others)).chain(kept(&form, &TABS));
     let inputs = Vec::from_iter(inputs.chain([press("Search", "")]));
     let clear = searching.then(|| view! { <p class="minor">{link("/jobs", "Clear the search")}</p> });
-    let search = view! { <form class="inline wide" role="search">{inputs}</form>{clear} }.into_any();
+    let search = view! {
+        <form class="inline wide" role="search">
+            {inputs}
+        </form>
+        {clear}
+    }
+    .into_any();
     let live = jobs.is_some().then(|| view! { <LiveParts url=format!("/live/jobs{}", query()) /> });
     let body = view! {
         {heading("Jobs", None, Some(action("/jobs/new", "New job")))}

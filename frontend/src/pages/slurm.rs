@@ -51,7 +51,13 @@ fn plan(state: &SlurmState, form: &Form) -> AnyView {
         .checked_sub(STEPS_SHOWN + 1)
         .map(|more| format!("And {} more, which the API lists.", more + 1));
     let steps = state.plan.iter().take(STEPS_SHOWN).cloned().chain(more).map(|step| view! { <li>{step}</li> });
-    let steps = (!state.plan.is_empty()).then(|| view! { <ul class="files" id="plan">{steps.collect_view()}</ul> });
+    let steps = (!state.plan.is_empty()).then(|| {
+        view! {
+            <ul class="files" id="plan">
+                {steps.collect_view()}
+            </ul>
+        }
+    });
     let switch = if state.managing { press("Turn off", "") } else { press("Turn on", "primary") };
     let fields =
         [hidden("managing", (!state.managing).to_string()), hidden("plan_version", state.plan_version.clone()), switch];
@@ -118,11 +124,21 @@ pub fn links(form: Form, preview: Option<Vec<LinkRow>>) -> Page {
             hidden("action", "link"),
             press(format!("Link {}", counted(sound(&list), "user")), "primary"),
         ];
-        let link = (sound(&list) > 0)
-            .then(|| view! { <PostForm action=format!("{USERS}?link") multipart=true>{parts}</PostForm> }.into_any());
+        let link = (sound(&list) > 0).then(|| {
+            view! {
+                <PostForm action=format!("{USERS}?link") multipart=true>
+                    {parts}
+                </PostForm>
+            }
+            .into_any()
+        });
         card("Preview", link, [quiet("Nothing has changed yet."), rows(list, "To be linked")])
     });
-    let list = view! { <PostForm action=USERS class="stack" multipart=true>{fields}</PostForm> };
+    let list = view! {
+        <PostForm action=USERS class="stack" multipart=true>
+            {fields}
+        </PostForm>
+    };
     Page::of("Link users", [head(), form.general_problems(), preview.into_any(), card("List", None, [list.into_any()])])
 }
 

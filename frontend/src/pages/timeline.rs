@@ -48,11 +48,13 @@ pub fn parts(Queue { mut running, running_count, waiting, waiting_count }: Queue
     let marks = Vec::from_iter(marks.map(|at| {
         (at, at.with_timezone(&frame().zone).format(if step < 24 { "%H:%M" } else { "%a %-d" }).to_string())
     }));
-    let labels = marks
-        .iter()
-        .cloned()
-        .chain([(now, "Now".into())])
-        .map(|(at, label)| view! { <text x=percent(x(at)) y="12">{label}</text> });
+    let labels = marks.iter().cloned().chain([(now, "Now".into())]).map(|(at, label)| {
+        view! {
+            <text x=percent(x(at)) y="12">
+                {label}
+            </text>
+        }
+    });
     let row = |(job, (start, end)): &(&Job, (Time, Option<Time>))| {
         let until = end.map_or("with no time limit".into(), |end| format!("until {}", moment(end)));
         let (class, when) = match job.started_at {
@@ -67,7 +69,14 @@ pub fn parts(Queue { mut running, running_count, waiting, waiting_count }: Queue
                 <div>{job_link(job)}<div class="minor">{format!("{} · {}", job.user, gpus(job))}</div></div>
                 <svg role="img" aria-label=when>
                     {lines.collect_view()}
-                    <rect class=class x=percent(left) width=percent((right - left).max(1.0)) y="25%" height="50%" rx="3" />
+                    <rect
+                        class=class
+                        x=percent(left)
+                        width=percent((right - left).max(1.0))
+                        y="25%"
+                        height="50%"
+                        rx="3"
+                    />
                     <line class="now" x1=percent(x(now)) x2=percent(x(now)) y2="100%" />
                 </svg>
             </li>
@@ -76,19 +85,32 @@ pub fn parts(Queue { mut running, running_count, waiting, waiting_count }: Queue
     let left_out =
         (running_count + waiting_count).saturating_sub(jobs.iter().map(|(job, _)| job.folded_tasks.unwrap_or(1)).sum());
     let rest = (left_out > 0).then(|| {
-        view! { <p class="minor">{format!("Not shown: {}. ", counted(left_out as i64, "more job"))}{link("/queue", "See the queue")}</p> }
+        view! {
+            <p class="minor">
+                {format!("Not shown: {}. ", counted(left_out as i64, "more job"))}{link("/queue", "See the queue")}
+            </p>
+        }
     });
     let key = view! {
         <ul class="states">
-            <li><i class="busy"></i>"Running"</li>
-            <li><i class="planned"></i>"Planned"</li>
+            <li>
+                <i class="busy"></i>
+                "Running"
+            </li>
+            <li>
+                <i class="planned"></i>
+                "Planned"
+            </li>
         </ul>
     };
     let (labels, rows) = (labels.collect_view(), jobs.iter().map(row).collect_view());
     view! {
         <Card id="timeline" title="Running and planned" aside=Some(key.into_any())>
             <ul class="timeline">
-                <li aria-hidden="true"><div></div><svg>{labels}</svg></li>
+                <li aria-hidden="true">
+                    <div></div>
+                    <svg>{labels}</svg>
+                </li>
                 {rows}
             </ul>
             {rest}

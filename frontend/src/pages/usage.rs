@@ -79,7 +79,12 @@ pub(super) fn figures(
         .into_iter()
         .chain(sensors)
         .map(Column::Number);
-    view! { <div class="compact sums">{table(&Vec::from_iter([Column::Text(by.title())].into_iter().chain(numbers)), rows.chain(sum))}</div> }.into_any()
+    view! {
+        <div class="compact sums">
+            {table(&Vec::from_iter([Column::Text(by.title())].into_iter().chain(numbers)), rows.chain(sum))}
+        </div>
+    }
+    .into_any()
 }
 
 /// The chart, its table, and the same as files.
@@ -124,7 +129,12 @@ fn headline(Report { usage, capacity, .. }: &Report) -> AnyView {
         ("Energy", (total.energy_joules > 0).then(|| energy(total))),
     ];
     let figures = figures.into_iter().filter_map(|(term, value)| {
-        Some(view! { <div><dt>{term}</dt><dd>{link(jobs(usage, Vec::new()), value?)}</dd></div> })
+        Some(view! {
+            <div>
+                <dt>{term}</dt>
+                <dd>{link(jobs(usage, Vec::new()), value?)}</dd>
+            </div>
+        })
     });
     view! { <dl class="figures plain">{figures.collect_view()}</dl> }.into_any()
 }
@@ -190,7 +200,8 @@ pub fn page(report: Option<Report>, projects: Vec<Project>, choices: Choices, wh
         {form.problems_and_those_of(&["by"])}
         <Card>{more}</Card>
         {parts}
-        {(!projects.is_empty()).then(|| view! { <Card title="Your projects’ GPU-hours">{balances(&projects)}</Card> })}
+        {(!projects.is_empty())
+            .then(|| view! { <Card title="Your projects’ GPU-hours">{balances(&projects)}</Card> })}
     };
     Page::new("Usage", body)
 }

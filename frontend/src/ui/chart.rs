@@ -95,8 +95,13 @@ impl Axis {
                 </text>
             }
         });
-        let labels =
-            labels.into_iter().map(|(at, label)| view! { <text class="period" x=percent(at) y="200">{label}</text> });
+        let labels = labels.into_iter().map(|(at, label)| {
+            view! {
+                <text class="period" x=percent(at) y="200">
+                    {label}
+                </text>
+            }
+        });
         let legend = legend.into_iter().map(|(class, name)| view! { <li class=class>{name}</li> });
         let label = caption.clone();
         view! {
@@ -119,9 +124,13 @@ pub(super) fn strip([left, width]: [f64; 2], href: String, lines: Vec<String>) -
     let size = 7.0 * lines.iter().map(|line| line.chars().count()).max().unwrap_or(0) as f64 + 16.0;
     let (side, start) = if left < 0.5 { ("100%", -size) } else { ("0", 0.0) };
     let (label, height) = (lines.join(". "), LINE_HEIGHT * lines.len() as f64 + 10.0);
-    let texts = (1..)
-        .zip(lines)
-        .map(|(row, line)| view! { <text x=px(start + 8.0) y=px(LINE_HEIGHT * f64::from(row))>{line}</text> });
+    let texts = (1..).zip(lines).map(|(row, line)| {
+        view! {
+            <text x=px(start + 8.0) y=px(LINE_HEIGHT * f64::from(row))>
+                {line}
+            </text>
+        }
+    });
     view! {
         <a href=href aria-label=label>
             <rect class="slot" x=percent(left) width=percent(width) y=px(TOP) height=px(PLOT_HEIGHT) />

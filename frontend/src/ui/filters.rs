@@ -45,7 +45,17 @@ pub fn downloads(path: &str, fields: Option<Facts>) -> AnyView {
     );
     let links = ["CSV", "XLSX", "JSON"].map(|format| {
         let href = format!("{path}.{}{query}", format.to_lowercase());
-        view! { <a class="button" href=href aria-label=format!("Download as {format}")>{format}</a> }
+        view! {
+            <a class="button" href=href aria-label=format!("Download as {format}")>
+                {format}
+            </a>
+        }
     });
-    view! { <div class="buttons downloads"><span class="minor">"Download"</span>{links}</div> }.into_any()
+    view! {
+        <div class="buttons downloads">
+            <span class="minor">"Download"</span>
+            {links}
+        </div>
+    }
+    .into_any()
 }

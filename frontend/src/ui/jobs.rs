@@ -111,5 +111,8 @@ pub fn job_table(jobs: &[Job], show: Show) -> AnyView {
             last,
         ]
     };
-    view! { <div class=if show == Show::Queue { "jobs queue" } else { "jobs" }>{table(&columns, jobs.iter().map(row))}</div> }.into_any()
+    view! {
+        <div class=if show == Show::Queue { "jobs queue" } else { "jobs" }>{table(&columns, jobs.iter().map(row))}</div>
+    }
+    .into_any()
 }

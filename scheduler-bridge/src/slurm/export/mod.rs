@@ -25,7 +25,9 @@ const FREE_TEXT: [&str; 8] =
 
 macro_rules! columns {
     ($($name:ident)*) => {
+        /// As sacct spells them.
         #[derive(Clone, Copy)]
+        #[expect(clippy::upper_case_acronyms)]
         enum Column { $($name),* }
         const NAMES: &[&str] = &[$(stringify!($name)),*];
     };
