@@ -9,12 +9,14 @@ CREATE TABLE usage_blocks (
     project_id INTEGER NOT NULL,
     -- Days since 1970. For a month, minus those of its first day.
     span INTEGER NOT NULL,
+    -- Of all its cells, and of those that an allocation paid for.
     charged INTEGER NOT NULL,
+    debited INTEGER NOT NULL,
     cells BLOB NOT NULL
 ) STRICT;
 
 CREATE UNIQUE INDEX usage_blocks_by_span ON usage_blocks (detail, span, project_id);
-CREATE INDEX usage_blocks_by_project ON usage_blocks (project_id, span, charged);
+CREATE INDEX usage_blocks_by_project ON usage_blocks (project_id, span, charged, debited);
 
 -- In which projects' blocks a user appears.
 CREATE TABLE usage_users (

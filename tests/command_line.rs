@@ -67,6 +67,16 @@ async fn the_demo_is_filled_once_and_its_jobs_really_run() {
     let api = portal.api("member");
     let year = portal.api("admin").get("/usage?range=12m&by=month").await;
     assert!(year["rows"].as_array().unwrap()[..11].iter().all(|month| month["charged_gpu_seconds"].as_i64() > Some(0)));
+    let course = portal.visitor();
+    let password = portal.output().lines().find_map(|line| Some(line.strip_prefix("lead: ")?.to_owned())).unwrap();
+    course.log_in("lead", &password).await.ok();
+    let left = course.get("/projects/demo").await.all(".chart .tip text").into_iter();
+    let left = Vec::from_iter(
+        left.filter_map(|text| text.strip_suffix(" GPU-hours left")?.replace(',', "").parse::<f64>().ok()),
+    );
+    let [_, held, now] = api.balance("demo").await;
+    assert!(left.is_sorted_by(|one, next| one >= next) && left[0] > 1.2 * left[left.len() - 1], "{left:?}");
+    assert!((left[left.len() - 1] - (held + now) as f64 / 3600.0).abs() < 1.0, "the burn-down ends at the balance");
     let live = until("a demo job runs", async || {
         api.get("/jobs?state=active").await["items"].as_array()?.last()?["id"].as_i64()
     })

@@ -86,7 +86,9 @@ async fn a_chart_shows_its_values_to_the_keyboard_and_a_running_job_counts_up_to
     api.keep_running("echo ready; sleep 600").await;
     until("it counts", async || (api.get("/usage").await["rows"][0]["gpu_seconds"].as_i64() >= Some(2)).then_some(()))
         .await;
-    assert_has(&admin.get("/projects/starter").await.text(), "If spent evenly");
+    let course = admin.get("/projects/starter").await;
+    assert_has(&course.text(), "If spent evenly");
+    assert_has(&course.attribute(".chart a", "aria-label").unwrap(), " GPU-hours left");
     let browser = Chromium::start(&portal.url).await;
     browser.log_in("admin", PASSWORD).await;
     browser.open("/usage").await;

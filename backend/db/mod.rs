@@ -57,6 +57,7 @@ impl Db {
         let writing = options.clone().create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
         let writing =
             writing.synchronous(SqliteSynchronous::Full).pragma("secure_delete", "FAST").pragma("cache_size", "-16000");
+        let writing = writing.pragma("journal_size_limit", RESERVE_BYTES.to_string());
         let mut connection = writing.connect().await.with_context(|| format!("cannot open {}", path.display()))?;
         sqlx::migrate!().run(&mut connection).await.with_context(|| format!("cannot use {}", path.display()))?;
         let options = options.read_only(true);

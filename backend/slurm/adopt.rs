@@ -19,6 +19,9 @@ use crate::error::{Error, Result};
 use crate::projects::manage;
 use crate::usage::totals;
 
+/// With fewer rows than this, the next call reads more days.
+const QUIET: usize = 5000;
+
 fn unanswered(failure: Failure) -> Error {
     Error::invalid("", format!("cannot read the cluster: {failure}"))
 }
@@ -66,8 +69,11 @@ pub async fn import(db: &Db, actor: &Actor, site: &Site, since: Option<NaiveDate
         settings::set(&mut tx, poll::READ_UNTIL, &now.to_string()).await?;
     }
     tx.commit().await?;
-    for day in (from..=now).step_by(DAY as usize) {
-        let rows = Commands::new(site.slurm).ended_between(day, now.min(day + DAY)).await.map_err(unanswered)?;
+    let (mut start, mut span) = (from, DAY);
+    while start <= now {
+        let rows = Commands::new(site.slurm).ended_between(start, now.min(start + span)).await.map_err(unanswered)?;
+        start += span;
+        span = if rows.len() < QUIET { span * 2 } else { span / 2 }.clamp(DAY, 8 * DAY);
         let rows = Vec::from_iter(rows.iter().filter(|row| !row.is_stub() || row.ended_at + poll::STUB_SECONDS < now));
         poll::record_ended(db, site, &rows, &HashMap::new(), now).await?;
     }

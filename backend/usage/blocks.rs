@@ -69,10 +69,10 @@ pub struct Change {
     cells: BTreeMap<Place, HashMap<Key, Amounts>>,
 }
 
-/// Whole blocks, each with its `charged`, that take the place of the stored ones.
+/// Whole blocks, each with its `charged` and `debited`, that take the place of the stored ones.
 pub struct Packed {
     kinds: Kinds,
-    blocks: Vec<(Place, i64, Vec<u8>)>,
+    blocks: Vec<(Place, [i64; 2], Vec<u8>)>,
     users: BTreeSet<(u32, u32)>,
 }
 
@@ -113,16 +113,21 @@ impl Change {
         let mut stored = query.bind(serde_json::to_string(&Vec::from_iter(self.cells.keys()))?).fetch(db);
         while let Some(row) = stored.try_next().await? {
             let place = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-            blocks.push(merge(place, row.try_get(3)?, self.cells.remove(&place).unwrap_or_default())?);
+            blocks.push(merge(&self.kinds, place, row.try_get(3)?, self.cells.remove(&place).unwrap_or_default())?);
         }
         for (place, cells) in self.cells {
-            blocks.push(merge(place, &[], cells)?);
+            blocks.push(merge(&self.kinds, place, &[], cells)?);
         }
         Ok(Packed { kinds: self.kinds, blocks, users })
     }
 }
 
-fn merge(place: Place, stored: &[u8], added: HashMap<Key, Amounts>) -> Result<(Place, i64, Vec<u8>)> {
+fn merge(
+    kinds: &Kinds,
+    place: Place,
+    stored: &[u8],
+    added: HashMap<Key, Amounts>,
+) -> Result<(Place, [i64; 2], Vec<u8>)> {
     let mut cells = Vec::new();
     unpack(stored, |key, amounts| cells.push((key, *amounts)))?;
     cells.extend(added);
@@ -130,7 +135,9 @@ fn merge(place: Place, stored: &[u8], added: HashMap<Key, Amounts>) -> Result<(P
     let sums =
         cells.chunk_by(|one, next| one.0 == next.0).map(|same| (same[0].0, same.iter().map(|cell| &cell.1).sum()));
     let sums: Vec<(Key, Amounts)> = sums.filter(|(_, sum)| *sum != Amounts::default()).collect();
-    Ok((place, sums.iter().map(|(_, sum)| sum.charged_gpu_seconds).sum(), pack(&sums)))
+    let mut totals = [0; 2];
+    sums.iter().for_each(|(key, amounts)| kinds.add_charge(&mut totals, *key, amounts));
+    Ok((place, totals, pack(&sums)))
 }
 
 impl Packed {
@@ -140,13 +147,18 @@ impl Packed {
         insert.bind(serde_json::to_string(&self.users)?).execute(&mut *db).await?;
         let mut blocks = self.blocks.into_iter();
         while blocks.len() > 0 {
-            let mut sql = QueryBuilder::new("INSERT INTO usage_blocks (detail, span, project_id, charged, cells) ");
+            let mut sql =
+                QueryBuilder::new("INSERT INTO usage_blocks (detail, span, project_id, charged, debited, cells) ");
             // In powers of two, so that few statements need be kept.
             let count = 1 << blocks.len().min(BATCH).ilog2();
-            sql.push_values(blocks.by_ref().take(count), |mut row, ((detail, span, project), charged, cells)| {
-                row.push_bind(detail).push_bind(span).push_bind(project).push_bind(charged).push_bind(cells);
-            });
-            sql.push(" ON CONFLICT DO UPDATE SET charged = excluded.charged, cells = excluded.cells");
+            sql.push_values(
+                blocks.by_ref().take(count),
+                |mut row, ((detail, span, project), [charged, debited], cells)| {
+                    row.push_bind(detail).push_bind(span).push_bind(project).push_bind(charged).push_bind(debited);
+                    row.push_bind(cells);
+                },
+            );
+            sql.push(" ON CONFLICT DO UPDATE SET charged = excluded.charged, debited = excluded.debited, cells = excluded.cells");
             sql.build().execute(&mut *db).await?;
         }
         Ok(())

@@ -22,7 +22,7 @@ use crate::input::Check;
 use crate::spreadsheet::Sheet;
 
 /// About so many rows are sorted at a time. A longer table goes on period by period.
-const SORTED: usize = 100_000;
+const SORTED: usize = 60_000;
 const MOST_DAYS: i64 = 40 * 366;
 const DERIVED: [&str; 6] =
     ["gpu_hours", "charged_gpu_hours", "cpu_hours", "mean_wait_seconds", "capacity_share", "efficiency"];
@@ -129,7 +129,7 @@ impl Table {
         // Another zone's days take a reading of all attempts, which is done once.
         let at_once = match () {
             () if self.zone != site.zone() => periods.len(),
-            () if by.contains(&Dimension::User) => [4, 2, 1][grain.map_or(0, |grain| grain as usize)],
+            () if by.contains(&Dimension::User) => 1 + usize::from(grain == Some(Grain::Day)),
             () => 12,
         };
         let (mut names, mut rows) = (<[HashMap<u32, String>; 5]>::default(), Vec::<(usize, Key, Amounts)>::new());

@@ -219,9 +219,7 @@ pub async fn of_project(
 
     // Counted back from the balance, since a job of an earlier allocation may have run on into this one's days.
     let from = allocation.terms(zone).from;
-    let days = Grain::Day.cut(Period { from, to: clock::day_of(now, zone) });
-    let (sums, mut left) = (totals.sum(&Scope { debited: true, ..whole }, &[], &days).await?, vec![0; days.len()]);
-    sums.iter().for_each(|((day, _), amounts)| left[*day as usize] += amounts.charged_gpu_seconds);
+    let mut left = totals.debited(project.id, Period { from, to: clock::day_of(now, zone) }).await?;
     let running = sqlx::query_scalar::<_, i64>(
         "SELECT coalesce(sum(a.gpus * a.price * max(0, ? - a.started_at)), 0) / 1000 FROM jobs j
          CROSS JOIN attempts a ON a.job_id = j.id AND a.ended_at IS NULL WHERE j.state = 'RUNNING' AND j.allocation_id = ?",

@@ -69,6 +69,13 @@ pub struct Kind {
 pub struct Kinds(pub Vec<Kind>);
 
 impl Kinds {
+    /// To the sum of all charges, and to that of those which were debited.
+    pub fn add_charge(&self, [all, debited]: &mut [i64; 2], key: Key, amounts: &Amounts) {
+        *all += amounts.charged_gpu_seconds;
+        *debited +=
+            amounts.charged_gpu_seconds * i64::from(self.0.get(key.kind as usize).is_some_and(|kind| kind.debited));
+    }
+
     fn number(&mut self, names: [&str; 3], debited: bool) -> u32 {
         let known = self.0.iter().position(|kind| kind.debited == debited && kind.names == names);
         known.unwrap_or_else(|| {

@@ -197,6 +197,24 @@ impl<'a> Totals<'a> {
         Ok(adder.sums)
     }
 
+    /// What allocations paid for a project's use on each day of a period. It reads no cell. The scope is that project.
+    pub async fn debited(&mut self, project: i64, period: Period) -> Result<Vec<i64>> {
+        let query = sqlx::query(
+            "SELECT json_group_array(json_array(span - ?2, debited)) FROM usage_blocks WHERE project_id = ?1 AND span BETWEEN ?2 AND ?3",
+        );
+        let query = query.bind(project).bind(Span::day(period.from).0).bind(Span::day(period.to).0);
+        let (stored, mut days): (Vec<(usize, i64)>, _) =
+            (gathered(self.db, query).await?, vec![0; period.days().max(0) as usize]);
+        let loose = self
+            .loose
+            .iter()
+            .filter(|(day, key, _)| (period.from..=period.to).contains(day) && self.kinds.0[key.kind as usize].debited);
+        let loose =
+            loose.map(|(day, _, amounts)| ((*day - period.from).num_days() as usize, amounts.charged_gpu_seconds));
+        stored.into_iter().chain(loose).for_each(|(day, amount)| days[day] += amount);
+        Ok(days)
+    }
+
     /// What the keys are called in one dimension, by their [`number`].
     pub async fn names(&mut self, by: Dimension, keys: impl Iterator<Item = Key>) -> Result<HashMap<u32, String>> {
         let numbers = foldhash::HashSet::from_iter(keys.map(|key| number(key, by)));

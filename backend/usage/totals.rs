@@ -198,15 +198,18 @@ pub async fn discrepancies(db: &mut Connection) -> Result<Vec<String>> {
     let listed: Vec<(u32, u32)> =
         sqlx::query_as("SELECT user_id, project_id FROM usage_users").fetch_all(&mut *db).await?;
     let listed = foldhash::HashSet::from_iter(listed);
-    let mut stored = sqlx::query("SELECT detail, span, project_id, charged, cells FROM usage_blocks").fetch(db);
+    let mut stored =
+        sqlx::query("SELECT detail, span, project_id, charged, cells, debited FROM usage_blocks").fetch(db);
     while let Some(row) = stored.try_next().await? {
-        let (place, mut charged, mut found) = ((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?), 0, true);
+        let (place, mut charged, mut found) = ((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?), [0; 2], true);
         let read = unpack(row.try_get(4)?, |key, amounts| {
             add(place, weigh(key, amounts));
-            charged += amounts.charged_gpu_seconds;
+            kinds.add_charge(&mut charged, key, amounts);
             found &= key.user == 0 || listed.contains(&(key.user, key.project));
         });
-        wrong.extend((read.is_err() || !found || charged != row.try_get::<i64, _>(3)?).then_some(place.1));
+        wrong.extend(
+            (read.is_err() || !found || charged != [row.try_get::<i64, _>(3)?, row.try_get(5)?]).then_some(place.1),
+        );
     }
     wrong.extend(sums.into_iter().filter(|(_, sum)| *sum != 0).map(|(place, _)| place.1));
     Ok(wrong.into_iter().map(|span| format!("the totals of {} differ from the attempts", Span(span))).collect())

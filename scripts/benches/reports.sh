@@ -18,8 +18,8 @@ report_pages=(
     "admin /jobs?user=user4999&project=project0" "admin /queue" "admin /cluster" "admin /cluster/timeline"
 )
 
-# page_ms LOGIN PATH: the median of nine.
-page_ms() {
+# viewer_ms LOGIN PATH: the median of nine.
+viewer_ms() {
     for _ in {1..9}; do
         curl -gsS -b "$dir/$1.cookies" -o "$work/reply" -w '%{http_code} %{time_total}\n' "$url$2"
     done | awk '$1 != 200 { exit 1 } { print 1000 * $2 }' | median || die "$2 failed"
@@ -87,7 +87,7 @@ reports() {
             "$(command_ms "curl -fsS -H 'Authorization: Bearer $token' $url/api/v1/usage?by=project,month&$year")" "$time" DuckDB "$limit"
         log_in_three
         for page in "${report_pages[@]}"; do
-            time=$(page_ms "${page% *}" "${page#* }")
+            time=$(viewer_ms "${page% *}" "${page#* }")
             : "${small[$page]:=$time}"
             printf '  %s  %s\n' "$(awk -v time="$time" -v small="${small[$page]}" \
                 'BEGIN { printf "%6.1f ms, %-6s", time, (time <= 100 || time <= 3 * small ? "met" : "MISSED") }')" "$page"

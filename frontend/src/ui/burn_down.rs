@@ -9,7 +9,7 @@ use crate::data::{Allocation, BurnDown, Measure, Period, Project, day};
 use crate::frame::frame;
 
 /// More days share a point.
-const POINTS: usize = 60;
+const POINTS: usize = 40;
 
 pub fn burn_down(project: &Project, allocation: &Allocation, BurnDown { from, left }: &BurnDown) -> AnyView {
     let zone = frame().site_zone;
