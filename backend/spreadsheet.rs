@@ -20,7 +20,7 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 static WORKBOOKS: Semaphore = Semaphore::const_new(2);
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text.
-pub fn inert(text: &str) -> String {
+fn inert(text: &str) -> String {
     let risky = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
     format!("{}{text}", if risky { "'" } else { "" })
 }

@@ -1,20 +1,15 @@
 //! The audit log as a page, a file and an API call.
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::Query;
 use frontend::data::{AuditEntry, Paged};
 use frontend::pages::audit;
-use futures_util::stream;
 use serde_json::{Value, json};
 
 use super::search::{self, Filter, PAGE};
 use crate::error::Result;
-use crate::spreadsheet;
-use crate::web::{Caller, Member, Posted, Reply, attachment};
-
-/// An export reads this many entries at a time, and holds no connection in between.
-const BATCH: u32 = 2000;
+use crate::spreadsheet::{Format, Sheet};
+use crate::web::{Caller, Member, Posted, Reply, download};
 
 pub async fn page(visit: Member, Query(filter): Query<Filter>, query: Query<Vec<(String, String)>>) -> Reply {
     let typed = Posted::of_query(query);
@@ -25,17 +20,21 @@ pub async fn page(visit: Member, Query(filter): Query<Filter>, query: Query<Vec<
     visit.form_page(form, |form| audit::page(entries, form))
 }
 
-fn rows(entries: &[AuditEntry], with_header: bool) -> anyhow::Result<Vec<u8>> {
-    let mut file = csv::Writer::from_writer(Vec::new());
-    if with_header {
-        file.write_record(["id", "at", "actor", "client", "event", "subject", "before", "after"])?;
+fn row(AuditEntry { id, at, actor, client, event, subject, before, after }: AuditEntry) -> Vec<Value> {
+    let text = |value: Value| Some(value).filter(|value| !value.is_null()).map(|value| value.to_string()).into();
+    vec![id.into(), json!(at), actor.into(), client.into(), event.into(), subject.into(), text(before), text(after)]
+}
+
+/// It holds no connection between two batches.
+async fn write(visit: &Member, mut filter: Filter, sheet: &mut Sheet) -> Result {
+    loop {
+        let Paged { items, next } = search::find(&visit.app, &visit.actor, &filter, Sheet::BATCH as u32).await?;
+        filter.after = items.last().map(|entry| entry.id);
+        sheet.add(items.into_iter().map(row).collect()).await?;
+        if next.is_none() {
+            return Ok(());
+        }
     }
-    let text = |value: &Value| if value.is_null() { String::new() } else { value.to_string() };
-    for AuditEntry { id, at, actor, client, event, subject, before, after } in entries {
-        let (actor, subject) = (spreadsheet::inert(actor), spreadsheet::inert(subject));
-        file.serialize((id, at, actor, client, event, subject, text(before), text(after)))?;
-    }
-    Ok(file.into_inner()?)
 }
 
 pub async fn file(visit: Member, Query(mut filter): Query<Filter>) -> Reply {
@@ -44,14 +43,13 @@ pub async fn file(visit: Member, Query(mut filter): Query<Filter>) -> Reply {
     let mut tx = visit.app.db.write().await?;
     visit.actor.at(visit.now).did(&mut tx, "audit.exported", "audit log", json!(null)).await?;
     tx.commit().await?;
-    let batches = stream::try_unfold((visit, Some(filter)), async |(visit, filter)| {
-        let Some(mut filter) = filter else { return anyhow::Ok(None) };
-        let entries = search::find(&visit.app, &visit.actor, &filter, BATCH).await?;
-        let bytes = rows(&entries.items, filter.after.is_none())?;
-        filter.after = entries.items.last().map(|entry| entry.id);
-        Ok(Some((bytes, (visit, entries.next.map(|_| filter)))))
+    let headings = vec!["id", "at", "actor", "client", "event", "subject", "before", "after"];
+    let (mut sheet, pieces) = Sheet::new(Format::Csv, headings, &visit.app.db.folder)?;
+    tokio::spawn(async move {
+        let outcome = write(&visit, filter, &mut sheet).await;
+        sheet.finish(outcome).await;
     });
-    attachment("audit.csv", "text/csv; charset=utf-8", Body::from_stream(batches))
+    download("audit", Format::Csv, pieces).await
 }
 
 pub async fn api(call: Caller, Query(filter): Query<Filter>) -> Result<Json<Paged<AuditEntry>>> {
