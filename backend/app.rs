@@ -10,6 +10,8 @@ use tokio_util::sync::CancellationToken;
 use crate::accounts::password::Passwords;
 use crate::config::Config;
 use crate::db::Db;
+use crate::files::room::Rooms;
+use crate::interactive::notebook::Passes;
 use crate::mail::Post;
 use crate::slurm;
 use crate::throttle::Throttle;
@@ -29,6 +31,8 @@ pub struct Services {
     pub post: Post,
     pub passwords: Passwords,
     pub throttle: Throttle,
+    pub rooms: Rooms,
+    pub notebooks: Passes,
     pub demo: bool,
     /// Cancelled when the server is told to stop.
     pub stopping: CancellationToken,

@@ -9,7 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 const TARGET: &str = "wasm32-unknown-unknown";
-const STYLES: [&str; 9] = ["base", "layout", "components", "forms", "job-form", "data", "charts", "cluster", "print"];
+const STYLES: [&str; 10] =
+    ["base", "layout", "components", "forms", "job-form", "data", "charts", "cluster", "files", "print"];
 
 /// Appended to the generated bindings, so that loading the module wakes the islands with no inline script.
 const WAKE: &str = "\nimport * as islands from './islands.js';\n__wbg_init().then(() => wake(islands));\n";

@@ -20,6 +20,7 @@ const FILE: &str = "gpuport.toml";
 pub struct Config {
     base_url: Option<Url>,
     allow_plain_http: bool,
+    pub notebook_domain: Option<String>,
     pub max_upload_mb: u32,
     pub mail: Mail,
     pub passwords: Policy,
@@ -34,6 +35,7 @@ impl Default for Config {
         Self {
             base_url: None,
             allow_plain_http: false,
+            notebook_domain: None,
             max_upload_mb: 1024,
             mail: Mail::default(),
             passwords: Policy::default(),
@@ -68,6 +70,15 @@ impl Config {
             let line = 1 + error.span().map_or(0, |span| text[..span.start].matches('\n').count());
             anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
         })?;
+        let is_name = |name: &String| {
+            name.split('.').all(|part| {
+                !part.is_empty() && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            })
+        };
+        ensure!(
+            config.notebook_domain.iter().all(is_name),
+            "notebook_domain in {FILE} must be a name in small letters, like notebooks.example.org"
+        );
         config.passwords.check().with_context(|| format!("{}, under [passwords]", path.display()))?;
         config
             .oidc

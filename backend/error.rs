@@ -6,10 +6,14 @@ pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("Log in first. The API takes a token, as “Authorization: Bearer TOKEN”; make one on your account page.")]
+    #[error(
+        "Log in first. The API takes a token that has not expired, as “Authorization: Bearer TOKEN”; make one on your account page, or with “gpuport login”."
+    )]
     Unauthenticated,
     #[error("{0}")]
     Forbidden(&'static str),
+    #[error("This takes a token with the scope “{}”.", .0.name())]
+    OutOfScope(frontend::data::Scope),
     /// Also the answer where the thing exists, but the actor may not know of it.
     #[error("There is no such {0}, or it is not yours to see.")]
     NotFound(&'static str),

@@ -111,7 +111,10 @@ CREATE TABLE api_tokens (
     user_id INTEGER NOT NULL REFERENCES users ON DELETE CASCADE,
     label TEXT NOT NULL,
     token_hash BLOB NOT NULL UNIQUE,
-    created_at INTEGER NOT NULL
+    -- JSON.
+    scopes TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL
 ) STRICT;
 
 CREATE INDEX api_tokens_by_user ON api_tokens (user_id);

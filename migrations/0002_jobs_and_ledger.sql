@@ -108,6 +108,9 @@ CREATE TABLE jobs (
     gpu_type TEXT,
     -- Empty where the site has none.
     qos TEXT NOT NULL,
+    -- Those that it may run in, between commas.
+    partitions TEXT NOT NULL DEFAULT '',
+    nodes INTEGER NOT NULL DEFAULT 1,
     gpus INTEGER NOT NULL,
     cpus INTEGER NOT NULL,
     memory_mb INTEGER NOT NULL,

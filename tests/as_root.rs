@@ -257,3 +257,58 @@ async fn slurm_gets_each_job_once() {
     require_root();
     crate::slurm_jobs::a_job_is_submitted_exactly_once_and_slurm_is_asked_little().await;
 }
+
+#[tokio::test]
+async fn no_path_or_link_leads_outside() {
+    require_root();
+    crate::file_browser::no_path_or_link_leads_outside(false).await;
+}
+
+#[tokio::test]
+async fn slurm_has_files_that_are_the_owners_own() {
+    require_root();
+    crate::file_browser::on_slurm_they_are_the_owners_own().await;
+}
+
+#[tokio::test]
+async fn slurm_prints_what_our_commands_print() {
+    require_root();
+    crate::slurm_commands::they_print_what_slurms_own_print().await;
+}
+
+#[tokio::test]
+async fn slurm_carries_terminals_and_notebooks() {
+    require_root();
+    crate::interactive::on_slurm().await;
+}
+
+#[tokio::test]
+async fn a_notebook_is_its_owners_alone() {
+    require_root();
+    let (portal, admin) = Portal::with_admin(Setup::default()).await;
+    crate::interactive::a_notebook_is_its_owners_alone(&portal, &admin, &portal.api("admin")).await;
+}
+
+#[tokio::test]
+async fn submitit_works_unmodified() {
+    require_root();
+    crate::slurm_commands::submitit_works_unmodified().await;
+}
+
+#[tokio::test]
+async fn schemathesis_finds_no_fault() {
+    require_root();
+    crate::api::schemathesis_finds_no_fault().await;
+}
+
+#[tokio::test]
+async fn a_whole_day_in_a_browser() {
+    require_root();
+    crate::whole_day::in_a_browser().await;
+}
+
+#[tokio::test]
+async fn a_whole_day_from_the_command_line() {
+    require_root();
+    crate::whole_day::from_the_command_line().await;
+}

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod accounts;
+mod api;
 mod as_root;
 mod audit;
 mod browser;
@@ -13,9 +14,11 @@ mod containers;
 mod contract;
 mod exceptions;
 mod faults;
+mod file_browser;
 mod files;
 mod guards;
 mod history;
+mod interactive;
 mod isolation;
 mod job_form;
 mod jobs;
@@ -36,6 +39,8 @@ mod security;
 mod sensors;
 mod site_tools;
 mod slurm_admin;
+mod slurm_commands;
 mod slurm_jobs;
 mod standing;
 mod support;
+mod whole_day;

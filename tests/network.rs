@@ -29,6 +29,15 @@ async fn namespace() -> Process {
     holder
 }
 
+/// Moves this thread, and all that it starts, into a namespace with nothing but a loopback.
+pub async fn enter_namespace() -> Process {
+    let holder = namespace().await;
+    let handle = File::open(format!("/proc/{}/ns/net", holder.0.id())).unwrap();
+    rustix::thread::move_into_link_name_space(handle.as_fd(), None).unwrap();
+    output_of("ip", &["link", "set", "lo", "up"]);
+    holder
+}
+
 fn start_in(namespace: &Process, command: &str) -> Process {
     let mut start = Command::new("nsenter");
     start.args(["--net", "--target", &namespace.0.id().to_string()]).args(command.split_whitespace());
@@ -37,12 +46,10 @@ fn start_in(namespace: &Process, command: &str) -> Process {
 
 /// Moves this thread, and all that it starts, onto the machine. Returns what must go on running.
 async fn build_world(pages: &Path) -> Vec<Process> {
-    let (machine, world) = (namespace().await, namespace().await);
-    let handle = File::open(format!("/proc/{}/ns/net", machine.0.id())).unwrap();
-    rustix::thread::move_into_link_name_space(handle.as_fd(), None).unwrap();
+    let (machine, world) = (enter_namespace().await, namespace().await);
     let id = world.0.id();
     let wiring = format!(
-        "ip link set lo up; ip link add out type veth peer name in netns {id}; ip link set out up
+        "ip link add out type veth peer name in netns {id}; ip link set out up
          ip addr add 203.0.113.1/24 dev out; ip addr add fd09::1/64 dev out nodad; ip route add default dev out
          nsenter --net --target {id} sh -ec 'ip link set in up; ip addr add fd09::5/64 dev in nodad
             for address in 203.0.113.10 203.0.113.11 203.0.113.53 10.9.0.5 169.254.7.7; do ip addr add $address/24 dev in; done'"

@@ -21,7 +21,7 @@ use Role::{Admin, Lead, Member, Outsider, Unapproved, Visitor};
 
 /// Each route under the roles that it lets in. The job, the saved job, the token, the key, the request and the project
 /// in a path are the member's. The lead is another member of that project.
-const ROUTES: [(&[Role], &str); 11] = [
+const ROUTES: [(&[Role], &str); 12] = [
     (&[], "GET /ssh-keys/{unix_account}, GET /metrics"),
     (&[Unapproved, Outsider, Member, Lead, Admin], "POST /confirm/again"),
     (
@@ -29,7 +29,8 @@ const ROUTES: [(&[Role], &str); 11] = [
         "GET /, GET /healthz, GET /static/{version}/{name}, GET /setup, POST /setup, GET /register, POST /register,
          GET /register/sent, GET /confirm, POST /confirm, GET /confirm/done, GET /login, POST /login, POST /logout,
          POST /login/code, GET /login/oidc, GET /login/oidc/back, GET /login/new, POST /login/new, GET /invitation,
-         GET /reset, POST /reset, GET /reset/sent, GET /reset/new, POST /reset/new, POST /password/check",
+         GET /reset, POST /reset, GET /reset/sent, GET /reset/new, POST /reset/new, POST /password/check, GET /api,
+         GET /api/v1/openapi.json, POST /api/v1/login",
     ),
     (
         &[Outsider, Member, Lead, Admin],
@@ -46,17 +47,26 @@ const ROUTES: [(&[Role], &str); 11] = [
          GET /api/v1/jobs, POST /api/v1/jobs, POST /api/v1/jobs/check, POST /api/v1/uploads/{name}, GET /api/v1/queue,
          GET /api/v1/cluster, GET /api/v1/projects, GET /api/v1/usage, GET /api/v1/advice, GET /api/v1/requests,
          POST /api/v1/requests, GET /account/storage, POST /account/storage/delete-image, GET /api/v1/storage,
-         POST /api/v1/storage/delete-image, GET /cluster/gpus/{card}, GET /api/v1/cluster/gpus/{card}",
+         POST /api/v1/storage/delete-image, GET /cluster/gpus/{card}, GET /api/v1/cluster/gpus/{card}, GET /files,
+         GET /api/v1/places, POST /api/v1/move, POST /api/v1/unpack, POST /api/v1/commands/{command}, GET /api/v1/presets,
+         GET /api/v1/saved-jobs, POST /api/v1/saved-jobs, GET /api/v1/invitations, POST /api/v1/invitations/{invitation},
+         POST /api/v1/logout, GET /api/v1/account, POST /api/v1/account, GET /api/v1/account/tokens, GET /api/v1/account/keys",
     ),
     (
         &[Member, Lead, Admin],
         "GET /projects/{project}, GET /projects/{project}/members, GET /projects/{project}/allocations,
-         GET /api/v1/projects/{project}",
+         GET /api/v1/projects/{project}, GET /api/v1/projects/{project}/allocations, GET /api/v1/projects/{project}/members,
+         GET /api/v1/projects/{project}/invitations, GET /api/v1/saved-jobs/{saved}, GET /files/{*path}, POST /files/{*path},
+         PUT /files/{*path}, GET /api/v1/folders/{*path}, POST /api/v1/folders/{*path}, GET /api/v1/items/{*path},
+         GET /api/v1/files/{*path}, PUT /api/v1/files/{*path}, DELETE /api/v1/files/{*path}, GET /api/v1/quota/{*path}",
     ),
     (
         &[Lead, Admin],
         "POST /projects/{project}/members, POST /projects/{project}/members/remove, POST /projects/{project}/invitations,
-         POST /projects/{project}/invitations/withdraw, GET /projects/{project}/statement",
+         POST /projects/{project}/invitations/withdraw, GET /projects/{project}/statement,
+         GET /api/v1/projects/{project}/statement, PUT /api/v1/projects/{project}/members/{username},
+         DELETE /api/v1/projects/{project}/members/{username}, POST /api/v1/projects/{project}/invitations,
+         DELETE /api/v1/projects/{project}/invitations/{invitation}",
     ),
     (
         &[Member, Admin],
@@ -69,8 +79,10 @@ const ROUTES: [(&[Role], &str); 11] = [
     (
         &[Member],
         "POST /account/tokens/{token}/revoke, POST /jobs/saved/{saved}/delete, POST /account/keys/{key}/remove,
-         POST /account/identities/{identity}/remove",
+         POST /account/identities/{identity}/remove, DELETE /api/v1/saved-jobs/{saved}, DELETE /api/v1/account/tokens/{token},
+         DELETE /api/v1/account/keys/{key}",
     ),
+    (&[Member], "GET /jobs/{job}/notebook, GET /api/v1/jobs/{job}/terminal"),
     (
         &[Admin],
         "GET /admin, POST /admin/decide, GET /admin/exceptions, GET /admin/network.nft, GET /admin/mail,
@@ -85,7 +97,12 @@ const ROUTES: [(&[Role], &str); 11] = [
          GET /admin/machine, POST /admin/machine/internet, POST /admin/machine/outages, GET /api/v1/machine,
          POST /admin/machine/outages/{outage}/end, POST /api/v1/machine/internet, POST /api/v1/machine/outages,
          POST /api/v1/machine/outages/{outage}/end, GET /admin/slurm, POST /admin/slurm/manage, GET /admin/slurm/users,
-         POST /admin/slurm/users, GET /api/v1/slurm, POST /api/v1/slurm/manage, POST /api/v1/slurm/links",
+         POST /admin/slurm/users, GET /api/v1/slurm, POST /api/v1/slurm/manage, POST /api/v1/slurm/links,
+         GET /api/v1/users, POST /api/v1/users, GET /api/v1/users/{username}, POST /api/v1/users/{username}/status,
+         POST /api/v1/users/{username}/terms, POST /api/v1/users/{username}/email, POST /api/v1/users/{username}/link,
+         POST /api/v1/users/{username}/reset-link, POST /api/v1/projects, POST /api/v1/projects/{project}/allocations,
+         POST /api/v1/projects/{project}/allocations/{allocation}, POST /api/v1/projects/{project}/top-up,
+         POST /api/v1/projects/{project}/class-list, GET /api/v1/mail, POST /api/v1/mail/retry, DELETE /api/v1/mail/{mail}",
     ),
     (
         &[Admin],
@@ -105,7 +122,10 @@ fn classes() -> BTreeMap<(&'static str, &'static str), &'static [Role]> {
 fn every_route_is_classed() {
     let mut real = gpuport::route_list();
     real.sort_unstable();
-    assert_eq!(real, classes().into_keys().collect::<Vec<_>>());
+    assert_eq!(
+        Vec::from_iter(real.iter().map(|(method, path)| (method.as_str(), path.as_str()))),
+        classes().into_keys().collect::<Vec<_>>()
+    );
 }
 
 /// Whether the request got past the access check, whatever was then wrong with its empty form.
@@ -115,7 +135,7 @@ fn was_let_in(role: Role, reply: &reqwest::Response) -> bool {
         (303, Some(target)) if reply.url().path() != "/logout" => {
             !(target.starts_with("/login") || (target == "/" && role == Unapproved))
         }
-        (200 | 201 | 303 | 410 | 422, _) => true,
+        (200 | 201 | 204 | 303 | 410 | 422, _) => true,
         (401 | 403 | 404, _) => false,
         other => panic!("{} gave {other:?} to {role:?}", reply.url()),
     }
@@ -129,25 +149,35 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
         (portal.member(&admin, "member", "starter").await, portal.member(&admin, "outsider", "other").await);
     let lead = portal.member(&admin, "lead", "starter").await;
     admin.set_role("starter", "lead", "lead").await.ok();
-    member.submit("/account/keys", "/account/tokens", &[("label", "first")]).await.ok();
-    member
-        .submit(
-            "/account/keys",
-            "/account/keys",
-            &[("key", &crate::security::new_key(portal.folder.path(), "ed25519"))],
-        )
-        .await
-        .ok();
+    // One of each for the page to remove, and one for the API.
+    for kind in ["ed25519", "ecdsa"] {
+        portal.api("member");
+        member
+            .submit("/account/keys", "/account/keys", &[("key", &crate::security::new_key(portal.folder.path(), kind))])
+            .await
+            .ok();
+        member.submit("/jobs/new", "/jobs/new", &[("save_as", kind), ("share", "true"), ("action", "save")]).await.ok();
+    }
+    member.submit("/jobs/new", "/jobs/new", &[("save_as", "kept"), ("share", "true"), ("action", "save")]).await.ok();
     portal.sql("INSERT INTO identities VALUES (1, 2, 'ldap', 'member', 'member', 0)").await;
     let request =
         portal.api("member").ask(json!({ "kind": "limit", "gpus": 4, "until": crate::support::day(9) })).await;
-    member.submit("/jobs/new", "/jobs/new", &[("save_as", "first"), ("share", "true"), ("action", "save")]).await.ok();
     portal.api("member").run("echo private-output").await;
     portal.visitor().register("unapproved", "unapproved@example.org").await.ok();
     assert!(!portal.admin_command(&["token", "unapproved"]).status.success());
     let version = admin.get("/").await.html.split("/static/").nth(1).unwrap()[..16].to_owned();
     let node = portal.api("member").job(1).await["node"].as_str().unwrap().to_owned();
     let parameters = [
+        ("DELETE /api/v1/account/tokens/{token}", "DELETE /api/v1/account/tokens/2"),
+        ("DELETE /api/v1/account/keys/{key}", "DELETE /api/v1/account/keys/2"),
+        ("DELETE /api/v1/saved-jobs/{saved}", "DELETE /api/v1/saved-jobs/2"),
+        ("/saved-jobs/{saved}", "/saved-jobs/3"),
+        ("/members/{username}", "/members/nobody"),
+        ("{job}/files/{*path}", "{job}/files/slurm-1.out"),
+        ("{*path}", "projects/starter"),
+        ("{command}", "squeue"),
+        ("{invitation}", "1"),
+        ("{allocation}", "1"),
         ("{job}", "1"),
         ("{order}", "cancel"),
         ("{outage}", "1"),
@@ -164,7 +194,6 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
         ("{unix_account}", "member"),
         ("{username}", "member"),
         ("{project}", "starter"),
-        ("{*path}", "slurm-1.out"),
         ("{version}", &version),
         ("{name}", "style.css"),
     ];
@@ -178,23 +207,30 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
         (Admin, admin, token("admin")),
     ];
     let mut routes = gpuport::route_list();
-    routes.sort_by_key(|route| route.1 == "/logout");
+    routes.sort_by_key(|route| route.1.ends_with("/logout"));
     for (role, client, token) in &roles {
         let csrf = client.csrf().await;
         for (method, pattern) in &routes {
             let allowed = classes()
-                .get(&(*method, *pattern))
+                .get(&(method.as_str(), pattern.as_str()))
                 .unwrap_or_else(|| panic!("{method} {pattern} is not classed"))
                 .contains(role);
-            let path = parameters.iter().fold(pattern.to_string(), |path, (name, value)| path.replace(name, value));
-            let request = || client.request(method.parse::<Method>().unwrap(), &path);
+            let route = parameters
+                .iter()
+                .fold(format!("{method} {pattern}"), |route, (name, value)| route.replace(name, value));
+            let path = &route[method.len() + 1..];
+            let request = || client.request(method.parse::<Method>().unwrap(), path);
             let request = if ["/api/", "/ssh-keys/", "/metrics"].iter().any(|start| path.starts_with(start)) {
-                assert_eq!(request().json(&json!({})).send().await.unwrap().status(), 401, "a cookie opens {path}");
+                let (is_public, status) = (
+                    classes()[&(&**method, &**pattern)].contains(&Visitor),
+                    request().json(&json!({})).send().await.unwrap().status(),
+                );
+                assert!(is_public || status == 401, "a cookie opens {path}");
                 token.iter().fold(request().json(&json!({})), |request, token| request.bearer_auth(token))
-            } else if *method == "POST" {
+            } else if method != "GET" {
                 let forged = request().form(&[("csrf", "")]).send().await.unwrap();
                 assert!(!was_let_in(*role, &forged), "{path} takes a form without its token from {role:?}");
-                request().form(&[("csrf", &csrf), ("username", &format!("nobody-{role:?}"))])
+                request().header("x-csrf", &csrf).form(&[("csrf", &csrf), ("username", &format!("nobody-{role:?}"))])
             } else {
                 request()
             };

@@ -13,12 +13,13 @@ use crate::input::short_name;
 use crate::projects;
 use crate::web::{Member, Posted, Reply};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Search {
-    search: String,
-    status: Option<Status>,
-    after: String,
+    pub search: String,
+    /// Only those in this state.
+    pub status: Option<Status>,
+    pub after: String,
 }
 
 pub async fn list(visit: Member, Query(Search { search, status, after }): Query<Search>) -> Reply {

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod admin;
+pub mod admin_api;
 pub mod admin_pages;
 pub mod change;
 pub mod class_list;
@@ -10,6 +11,7 @@ pub mod imported;
 pub mod links;
 pub mod login;
 pub mod outside;
+pub mod own_api;
 pub mod own_pages;
 pub mod password;
 pub mod register;
@@ -119,6 +121,10 @@ impl Actor {
     /// For the audit log.
     pub fn at(&self, now: i64) -> By {
         By::new(&self.username, self.client, now)
+    }
+
+    pub fn without_admin_rights(self) -> Self {
+        Self { admin: false, ..self }
     }
 
     pub fn is_admin(&self) -> bool {

@@ -75,7 +75,7 @@ pub async fn keys(visit: Member) -> Reply {
 
 pub async fn create_token(visit: Member, posted: Posted) -> Reply {
     let (app, actor) = (&visit.app, &visit.actor);
-    match tokens::create(&app.db, &app.post, actor, actor.id, posted.text("label"), visit.now).await {
+    match tokens::create(&app.db, &app.post, actor, actor.id, &posted.form, visit.now).await {
         Ok(token) => show_keys(&visit, Some(token), Form::default()).await,
         Err(error) => show_keys(&visit, None, posted.refused(error)?).await,
     }

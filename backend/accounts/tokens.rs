@@ -1,11 +1,13 @@
 //! API tokens. They carry a prefix so that scanners can find a leaked one, and are stored hashed.
 
-use frontend::data::ApiToken;
-use sqlx::Row;
+use frontend::Form;
+use frontend::data::{ApiToken, Scope};
 use sqlx::sqlite::SqliteRow;
+use sqlx::{FromRow, Row};
 use subtle::ConstantTimeEq;
 
 use super::{Actor, SecurityEvent, User, UserId};
+use crate::clock::DAY;
 use crate::db::{Columns, Connection, Db, settings};
 use crate::error::{Error, Result};
 use crate::input::Check;
@@ -13,29 +15,56 @@ use crate::mail::Post;
 use crate::secret;
 
 const MAX_PER_USER: i64 = 100;
+const MAX_DAYS: u32 = 366;
+pub const USUAL_DAYS: &str = "90";
 
-/// Returns the token, which cannot be seen again.
-pub async fn create(db: &Db, post: &Post, actor: &Actor, user: UserId, label: &str, now: i64) -> Result<String> {
+/// The one that a call came with.
+#[derive(Clone)]
+pub struct Token {
+    pub id: i64,
+    pub scopes: Vec<Scope>,
+    pub expires_at: i64,
+}
+
+/// From a `label`, `scopes` and `days`. Returns the token, which cannot be seen again.
+pub async fn create(db: &Db, post: &Post, actor: &Actor, user: UserId, form: &Form, now: i64) -> Result<String> {
     if user != actor.id {
         actor.require_admin()?;
     }
     let mut check = Check::default();
-    let label = check.filled("label", label);
+    let label = check.filled("label", form.text("label"));
     let label = check.line("label", label, 100);
+    let scopes = check.among("scopes", form, Scope::ALL.map(|scope| scope.name().to_owned()).iter());
+    if form.all("scopes").next().is_none() {
+        check.fail("scopes", "Choose what it may do.");
+    }
+    let days = form.text("days").trim().parse().ok().filter(|days| (1..=MAX_DAYS).contains(days));
+    if days.is_none() {
+        check.fail("days", format!("A token lasts from 1 to {MAX_DAYS} days."));
+    }
     let mut tx = db.write().await?;
+    sqlx::query("DELETE FROM api_tokens WHERE user_id = ? AND expires_at <= ?")
+        .bind(user.0)
+        .bind(now)
+        .execute(&mut *tx)
+        .await?;
     let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM api_tokens WHERE user_id = ?").bind(user.0);
     if count.fetch_one(&mut *tx).await? >= MAX_PER_USER {
         check.fail("label", format!("An account can have {MAX_PER_USER} tokens. Revoke one first."));
     }
     check.finish()?;
     let token = format!("gpuport_{}", secret::random(24)?);
-    sqlx::query("INSERT INTO api_tokens (user_id, label, token_hash, created_at) VALUES (?, ?, ?, ?)")
-        .bind(user.0)
-        .bind(&label)
-        .bind(secret::hash(&token))
-        .bind(now)
-        .execute(&mut *tx)
-        .await?;
+    sqlx::query(
+        "INSERT INTO api_tokens (user_id, label, token_hash, created_at, scopes, expires_at) VALUES (?, ?, ?, ?, ?, ?)",
+    )
+    .bind(user.0)
+    .bind(&label)
+    .bind(secret::hash(&token))
+    .bind(now)
+    .bind(serde_json::to_string(&scopes)?)
+    .bind(now + DAY * i64::from(days.unwrap_or_default()))
+    .execute(&mut *tx)
+    .await?;
     let detail = &format!("Its name is “{label}”.");
     let event = SecurityEvent { event: "token.made", what: "An API token was made", detail };
     event.record(&mut tx, post, &actor.at(now), user).await?;
@@ -43,10 +72,15 @@ pub async fn create(db: &Db, post: &Post, actor: &Actor, user: UserId, label: &s
 }
 
 pub async fn list(db: &Db, actor: &Actor) -> Result<Vec<ApiToken>> {
-    let query =
-        sqlx::query("SELECT id, label, created_at FROM api_tokens WHERE user_id = ? ORDER BY id").bind(actor.id.0);
+    let query = sqlx::query("SELECT * FROM api_tokens WHERE user_id = ? ORDER BY id").bind(actor.id.0);
     let token = |row: SqliteRow| {
-        Ok(ApiToken { id: row.try_get("id")?, label: row.try_get("label")?, created_at: row.time("created_at")? })
+        Ok(ApiToken {
+            id: row.try_get("id")?,
+            label: row.try_get("label")?,
+            scopes: row.json("scopes")?,
+            created_at: row.time("created_at")?,
+            expires_at: row.time("expires_at")?,
+        })
     };
     Ok(query.try_map(token).fetch_all(&mut *db.read().await?).await?)
 }
@@ -60,9 +94,16 @@ pub async fn revoke(db: &Db, actor: &Actor, id: i64, now: i64) -> Result {
     tx.commit().await
 }
 
-pub async fn authenticate(db: &Db, token: &str) -> Result<User> {
-    let query = sqlx::query_as("SELECT users.* FROM api_tokens JOIN users ON users.id = user_id WHERE token_hash = ?");
-    query.bind(secret::hash(token)).fetch_optional(&mut *db.read().await?).await?.ok_or(Error::Unauthenticated)
+pub async fn authenticate(db: &Db, token: &str, now: i64) -> Result<(User, Token)> {
+    let query = sqlx::query(
+        "SELECT users.*, t.id AS token, scopes, t.expires_at AS token_ends FROM api_tokens t JOIN users ON users.id = user_id
+         WHERE token_hash = ? AND t.expires_at > ?",
+    );
+    let row = query.bind(secret::hash(token)).bind(now).fetch_optional(&mut *db.read().await?).await?;
+    let row = row.ok_or(Error::Unauthenticated)?;
+    let token =
+        Token { id: row.try_get("token")?, scopes: row.json("scopes")?, expires_at: row.try_get("token_ends")? };
+    Ok((User::from_row(&row)?, token))
 }
 
 /// A token with which other programs read one thing, and nothing else. There is one of each.

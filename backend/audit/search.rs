@@ -17,7 +17,7 @@ use crate::input::Check;
 pub const PAGE: u32 = 50;
 const MAX_WORDS: usize = 10;
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Filter {
     /// Each word must be somewhere in the entry.

@@ -4,12 +4,13 @@ mod admin;
 mod adopt;
 mod check;
 mod serve;
+mod shell;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use scheduler_bridge::embedded::steps;
 use scheduler_bridge::host;
 use scheduler_bridge::site::Site;
@@ -31,8 +32,28 @@ enum Command {
     },
     /// Judge a batch script against a site's rules, with no server
     Check(check::Options),
-    /// Submit a batch script with sbatch's options, to the portal in GPUPORT_URL with the token in GPUPORT_TOKEN
+    /// Store a token, with which the commands below call a portal
+    Login(client::login::Options),
+    /// Revoke the stored token
+    Logout {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Copy files to or from the portal
+    Cp(client::copy::Options),
+    /// Print a job's output
+    Logs(client::logs::Options),
+    /// Submit a batch script
     Sbatch,
+    /// Run a command in a job, with your terminal
+    Srun,
+    #[command(flatten)]
+    Slurm(crate::commands::Command),
+    /// Make links in a folder, through which this program answers to Slurm's names
+    Links { folder: PathBuf },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Act on a portal's data, whether or not it is running
     Admin(admin::Options),
     /// Run a built-in workload
@@ -50,6 +71,7 @@ pub fn run() -> Result<ExitCode> {
         Some((name @ "scontrol", rest)) => return Ok(step(name, steps::scontrol(rest))),
         // Every supervisor is a copy of this process, so it is kept small.
         Some((_, [name])) if name == "helper" => return Ok(host::serve_helper().map(|()| ExitCode::SUCCESS)?),
+        Some((_, [name])) if name == "attend" => return Ok(scheduler_bridge::terminal::in_job()?),
         _ => {}
     }
     let command = Command::parse();
@@ -58,7 +80,13 @@ pub fn run() -> Result<ExitCode> {
         Command::Serve(options) => serve::run(options, None)?,
         Command::Demo { options, size } => serve::run(options, Some(size))?,
         Command::Check(options) => return check::run(options),
-        Command::Sbatch => unreachable!("Slurm's commands are run before main"),
+        Command::Login(options) => client::login::log_in(options)?,
+        Command::Logout { json } => client::login::log_out(json)?,
+        Command::Cp(options) => client::copy::run(options)?,
+        Command::Logs(options) => client::logs::run(options)?,
+        Command::Links { folder } => shell::link(&folder)?,
+        Command::Completions { shell } => shell::complete(shell, Command::command()),
+        Command::Sbatch | Command::Srun | Command::Slurm(_) => unreachable!("Slurm's commands are run before main"),
         Command::Admin(options) => admin::run(options)?,
         Command::Kernel(kernel) => kernel.run()?,
     }

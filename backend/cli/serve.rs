@@ -118,6 +118,8 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         post,
         passwords: Passwords::start(config.passwords),
         throttle: Throttle::default(),
+        rooms: Default::default(),
+        notebooks: Default::default(),
         scheduler,
         slurm: link.clone(),
         demo: demo.is_some(),

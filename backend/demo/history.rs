@@ -167,7 +167,13 @@ fn record(job: &Sketch, person: &Person, pool: &Pool, name: &str) -> Record {
         state: word(job.state),
         submitted_at: job.submitted_at,
         limit: Some(job.limit),
-        tres: Tres { cpus: needs.cpus, memory: needs.memory, gpus, typed: [(pool.gpu_type.into(), gpus)].into() },
+        tres: Tres {
+            nodes: 1,
+            cpus: needs.cpus,
+            memory: needs.memory,
+            gpus,
+            typed: [(pool.gpu_type.into(), gpus)].into(),
+        },
         started_at: (job.seconds > 0).then_some(job.started_at),
         nodes: pool.node.into(),
         ..Sighting::default()

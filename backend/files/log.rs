@@ -5,20 +5,21 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use frontend::data::LogPiece;
 
-/// The most that one piece holds.
-pub const PIECE_BYTES: u64 = 128 << 10;
+pub async fn piece(file: File, offset: Option<u64>, ended: bool) -> crate::error::Result<LogPiece> {
+    Ok(tokio::task::spawn_blocking(move || read(&file, offset, ended)).await.map_err(io::Error::from)??)
+}
 
 /// A piece ends on a whole character, unless nothing more will be written. A log that was cut is read from its start.
-pub fn read(mut file: &File, offset: Option<u64>, ended: bool) -> io::Result<LogPiece> {
+fn read(mut file: &File, offset: Option<u64>, ended: bool) -> io::Result<LogPiece> {
     let length = file.metadata()?.len();
     let mut start =
-        offset.map_or(length.saturating_sub(PIECE_BYTES), |offset| if offset > length { 0 } else { offset });
+        offset.map_or(length.saturating_sub(LogPiece::BYTES), |offset| if offset > length { 0 } else { offset });
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(start))?;
-    file.take(PIECE_BYTES).read_to_end(&mut bytes)?;
+    file.take(LogPiece::BYTES).read_to_end(&mut bytes)?;
     let complete = ended && start + bytes.len() as u64 >= length;
     if offset.is_none() && start > 0 {
-        let partial_line = bytes.iter().take(4096).position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        let partial_line = bytes.iter().take(4096).position(|byte| b"\r\n".contains(byte)).map_or(0, |end| end + 1);
         start += bytes.drain(..partial_line).len() as u64;
     }
     if !complete {
@@ -26,7 +27,7 @@ pub fn read(mut file: &File, offset: Option<u64>, ended: bool) -> io::Result<Log
         bytes.truncate(bytes.len() - unfinished);
     }
     let text = String::from_utf8_lossy(&bytes).into_owned();
-    Ok(LogPiece { offset: start, next_offset: start + bytes.len() as u64, text, complete })
+    Ok(LogPiece { offset: start, next_offset: start + bytes.len() as u64, text, complete, size: length })
 }
 
 #[cfg(test)]

@@ -59,6 +59,6 @@ pub async fn api(call: Caller) -> Result<Json<Storage>> {
 }
 
 pub async fn api_delete_image(call: Caller, fields: Fields) -> Result<Json<Storage>> {
-    delete(&call.app, &call.actor, fields.among(&["name"])?.text("name")).await?;
+    delete(&call.app, &call.actor, fields.text("name")).await?;
     api(call).await
 }

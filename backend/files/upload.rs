@@ -1,4 +1,4 @@
-//! Takes a user's file into their home, as a stream. A program is taken only if it could run.
+//! Takes the file of a job's form into its owner's home, as a stream. A program is taken only if it could run.
 
 use std::io::{self, ErrorKind};
 
@@ -8,12 +8,14 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use frontend::Form;
 use futures_util::{Stream, TryStreamExt};
+use scheduler_bridge::host::Spot;
 use scheduler_bridge::problem::Problem;
 use scheduler_bridge::script;
 use scheduler_bridge::site::Kind;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Take};
 use tokio_util::io::StreamReader;
 
+use super::room::Room;
 use crate::accounts::Actor;
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -58,38 +60,40 @@ where
     }
     let content = content.map_err(|cause| io::Error::new(ErrorKind::ConnectionAborted, cause));
     let content = std::pin::pin!(StreamReader::new(content));
-    let owner = actor.owner();
-    let room = app.host.room(&owner, app.machine.site.executor.home_quota.bytes(), limit(app)).await;
-    let room = room.map_err(|cause| refuse(format!("Your home cannot be used: {cause}.")))?;
     // Each upload has a folder of its own, so none replaces a file that a waiting job will use.
-    let path = format!("portal/uploads/{}/{name}", secret::random(4)?);
-    let stored = match app.host.create(&owner, &path).await {
-        Ok(file) => copy(app, kind, content.take(room + 1), file.into()).await,
-        Err(cause) => return Err(refuse(format!("It cannot be stored as ~/{path}: {cause}."))),
+    let spot = Spot::in_home(&actor.owner(), &format!("portal/uploads/{}/{name}", secret::random(4)?));
+    let room = Room::of(app, &spot).await?;
+    let most = room.left().min(limit(app));
+    let mut content = content.take(most + 1);
+    let file = app
+        .host
+        .create(&spot)
+        .await
+        .map_err(|cause| refuse(format!("It cannot be stored as ~/{}: {cause}.", spot.path)))?;
+    let stored = match copy(kind, &mut content, file.into()).await {
+        Ok(()) if content.limit() == 0 && most == limit(app) => Err(too_large(app)),
+        Ok(()) if content.limit() == 0 || !room.take(most + 1 - content.limit()) => Err(room.refusal().await),
+        other => other,
     };
     if stored.is_err() {
-        app.host.remove(&owner, &path).await?;
+        app.host.discard(&spot).await?;
     }
-    stored.map(|()| path)
+    stored.map(|()| spot.path)
 }
 
-async fn copy(app: &App, kind: Kind, mut content: Take<impl AsyncRead + Unpin>, mut file: tokio::fs::File) -> Result {
+async fn copy(kind: Kind, mut content: &mut Take<impl AsyncRead + Unpin>, mut file: tokio::fs::File) -> Result {
     let explain = |cause: io::Error| match cause.kind() {
         ErrorKind::ConnectionAborted => refuse("The upload broke off. Try again."),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => refuse("There is no room for it on the disk."),
         _ => cause.into(),
     };
-    let (room, mut head) = (content.limit() - 1, Vec::new());
+    let mut head = Vec::new();
     (&mut content).take(script::MAX_BYTES as u64).read_to_end(&mut head).await.map_err(explain)?;
     file.write_all(&if kind == Kind::Program && content.limit() > 0 { runnable(head)? } else { head })
         .await
         .map_err(explain)?;
     let mut rest = tokio::io::BufReader::with_capacity(256 << 10, &mut content);
     tokio::io::copy_buf(&mut rest, &mut file).await.map_err(explain)?;
-    if content.limit() == 0 {
-        let full = format!("It would take your home past its quota of {}.", app.machine.site.executor.home_quota);
-        return Err(if room < limit(app) { Error::TooLarge(full) } else { too_large(app) });
-    }
     file.sync_all().await.map_err(explain)
 }
 

@@ -90,7 +90,7 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
 
 #[derive(Clone, Copy, Default)]
 pub struct Extras<'a> {
-    /// The same script with the same text here gives the same job again, and no other.
+    /// The same text here gives the same job again, and no other.
     pub once: Option<&'a str>,
     /// For the script.
     pub arguments: &'a [String],
@@ -108,9 +108,15 @@ pub async fn submit(
 ) -> Result<(JobId, Vec<Problem>)> {
     let (script, home) = (&draft.script, actor.owner().home());
     if runnable::problems(app, actor, draft).await?.is_empty() {
-        let key = once.map(|once| secret::hash(&format!("{} {once} {}", actor.id.0, script.text())));
+        let key = once.map(|once| secret::hash(&format!("{} {once}", actor.id.0)));
         let mut tx = app.db.write().await?;
-        if let Some(job) = store::made_with(&mut tx, key.as_deref()).await? {
+        if let Some((job, same)) = store::made_with(&mut tx, key.as_deref(), script, arguments).await? {
+            if !same {
+                return Err(Error::invalid(
+                    "",
+                    format!("This idempotency key has made job {job}, which is a different one. Use a new key."),
+                ));
+            }
             // The first click's work may be waiting for this very commit.
             return tx.commit().await.map(|()| (job, Vec::new()));
         }

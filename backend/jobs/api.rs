@@ -2,75 +2,90 @@
 
 use axum::Json;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::http::header::LOCATION;
-use axum::response::IntoResponse;
-use frontend::data::{Cluster, Job, JobDetail, NodeDetail, Paged, Preview, Queue};
+use axum::http::{HeaderMap, StatusCode};
+use frontend::data::{Cluster, Job, JobDetail, NodeDetail, Paged, Preview, Queue, SavedJob};
 use scheduler_bridge::advisor::{self, Advice, Work};
 use scheduler_bridge::problem::Problem;
+use scheduler_bridge::site::Preset;
 use scheduler_bridge::units::JobId;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::admit::{self, Extras};
 use super::cluster;
 use super::number::Number;
 use super::orders::{self, Order};
 use super::submission::Submission;
-use super::{export, query, queue};
-use crate::error::Result;
+use super::{export, query, queue, saved};
+use crate::error::{Error, Result};
 use crate::spreadsheet::Format;
-use crate::web::{After, Caller, Pairs, Posted, Reply, download};
+use crate::web::{After, Caller, Done, Pairs, Posted, Reply, download};
 
-#[derive(serde::Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Detail {
     /// Answer with the job's id alone, and not the whole job.
     #[serde(default)]
     brief: bool,
 }
 
-#[derive(serde::Serialize)]
-struct Submitted {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<JobId>,
-    /// Null until Slurm has the job.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    slurm_id: Option<Option<i64>>,
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Made {
+    Whole(Box<Job>),
+    Brief {
+        id: JobId,
+        /// Only on Slurm, and null until that has the job.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        slurm_id: Option<Option<i64>>,
+    },
+}
+
+/// The job, or an array's first task.
+#[derive(Serialize, JsonSchema)]
+pub struct Submitted {
     #[serde(flatten)]
-    job: Option<Job>,
+    job: Made,
     warnings: Vec<Problem>,
 }
 
 pub async fn submit(
-    Caller { app, actor, now }: Caller,
+    Caller { app, actor, now, .. }: Caller,
     Query(Detail { brief }): Query<Detail>,
+    headers: HeaderMap,
     Json(submission): Json<Submission>,
-) -> Reply {
-    let draft = submission.draft_for(&app.machine.site, &actor.owner()).await;
-    let extras = Extras { once: None, arguments: &submission.arguments, name: submission.file_name() };
+) -> Result<(StatusCode, HeaderMap, Json<Submitted>)> {
+    let (draft, elsewhere) = submission.draft_for(&app.machine.site, &actor.owner()).await;
+    let once = headers.get("idempotency-key").map(|key| hex::encode(key.as_bytes())).filter(|key| !key.is_empty());
+    let extras = Extras { once: once.as_deref(), arguments: &submission.arguments, name: submission.file_name() };
     let (id, mut warnings) = admit::submit(&app, &actor, &draft, extras, now).await?;
-    let mut job = if brief && app.slurm.is_none() { None } else { Some(query::one(&app, &actor, id).await?) };
-    let slurm_id = job.take_if(|_| brief).map(|job| job.slurm_id);
-    if submission.directory.is_some()
-        && !draft.script.request.has("chdir")
-        && draft.script.body().contains("SLURM_SUBMIT_DIR")
-    {
-        let cause = "The job cannot see the folder that you are in, so $SLURM_SUBMIT_DIR is a new, empty one. \
-            Put its files on the portal's machine, in your home, and give --chdir.";
-        warnings.push(Problem::new("script", cause));
-    }
-    let submitted = Submitted { id: brief.then_some(id), slurm_id, job, warnings };
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{id}"))], Json(submitted)).into_response())
+    warnings.extend(elsewhere);
+    let job = match brief {
+        true if app.slurm.is_none() => Made::Brief { id, slurm_id: None },
+        true => Made::Brief { id, slurm_id: Some(query::one(&app, &actor, id).await?.slurm_id) },
+        false => Made::Whole(Box::new(query::one(&app, &actor, id).await?)),
+    };
+    let location = format!("/api/v1/jobs/{id}").parse().map(|path| (LOCATION, path));
+    Ok((StatusCode::CREATED, HeaderMap::from_iter(location), Json(Submitted { job, warnings })))
 }
 
-pub async fn check(Caller { app, actor, now }: Caller, Json(submission): Json<Submission>) -> Result<Json<Preview>> {
-    admit::preview(&app, &actor, &submission.draft_for(&app.machine.site, &actor.owner()).await, now).await.map(Json)
+pub async fn check(
+    Caller { app, actor, now, .. }: Caller,
+    Json(submission): Json<Submission>,
+) -> Result<Json<Preview>> {
+    let (draft, elsewhere) = submission.draft_for(&app.machine.site, &actor.owner()).await;
+    let mut preview = admit::preview(&app, &actor, &draft, now).await?;
+    preview.warnings.extend(elsewhere);
+    Ok(Json(preview))
 }
 
 pub async fn advice(call: Caller, Query(work): Query<Work>) -> Json<Vec<Advice>> {
     Json(advisor::advise(&call.app.machine.site, work))
 }
 
-#[derive(serde::Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Scope {
+    /// Every task of its array.
     #[serde(default)]
     array: bool,
 }
@@ -106,4 +121,45 @@ pub async fn cluster(call: Caller) -> Result<Json<Cluster>> {
 
 pub async fn node(call: Caller, Path(name): Path<String>) -> Result<Json<NodeDetail>> {
     cluster::node(&call.app, &call.actor, &name, call.now).await.map(Json)
+}
+
+pub async fn presets(call: Caller) -> Json<Vec<Preset>> {
+    Json(call.app.machine.site.presets().cloned().collect())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ToSave {
+    name: String,
+    /// Offer it to the members of its project.
+    #[serde(default)]
+    share: bool,
+    job: Submission,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Saved {
+    id: i64,
+    script: String,
+}
+
+pub async fn saved_list(call: Caller) -> Result<Json<Vec<SavedJob>>> {
+    saved::list(&call.app.db, &call.actor).await.map(Json)
+}
+
+pub async fn saved_one(call: Caller, Path(id): Path<i64>) -> Result<Json<Saved>> {
+    Ok(Json(Saved { id, script: saved::open(&call.app.db, &call.actor, id).await?.0 }))
+}
+
+pub async fn save(call: Caller, Json(ToSave { name, share, job }): Json<ToSave>) -> Result<Json<Saved>> {
+    let draft = job.draft(&call.app.machine.site);
+    if !draft.problems.is_empty() {
+        return Err(Error::Invalid(draft.problems));
+    }
+    let id = saved::save(&call.app.db, &call.actor, &name, share, &draft).await?;
+    saved_one(call, Path(id)).await
+}
+
+pub async fn delete_saved(call: Caller, Path(id): Path<i64>) -> Result<Done> {
+    saved::delete(&call.app.db, &call.actor, id).await.map(Done)
 }

@@ -140,7 +140,7 @@ impl Engine {
             self.stop().await?;
         }
         if self.conditions.as_ref() != Some(&version) {
-            self.executor.set_conditions(conditions::read(&mut *app.db.read().await?, now).await?);
+            self.executor.set_conditions(conditions::read(&mut *app.db.read().await?, &app.machine.site, now).await?);
             self.conditions = Some(version);
         }
         // A large array is handed over a batch a turn, so that events are recorded meanwhile.

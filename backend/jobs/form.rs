@@ -11,6 +11,7 @@ use scheduler_bridge::advisor::{self, Work};
 use scheduler_bridge::draft::{self, COMMAND, Draft, Values};
 use scheduler_bridge::problem::{Edit, Fix, Problem};
 use scheduler_bridge::rules::{gpu_value, with_gpu_type};
+use scheduler_bridge::script::Script;
 use scheduler_bridge::site::Site;
 use scheduler_bridge::units::JobId;
 use serde::Deserialize;
@@ -19,7 +20,8 @@ use super::admit::Extras;
 use super::submission::MAX_EDITS;
 use super::{admit, cluster, query, saved, store};
 use crate::error::{Error, Result};
-use crate::files::upload;
+use crate::files::places::Located;
+use crate::files::{manage, upload};
 use crate::input::Check;
 use crate::web::{Member, Posted, Reply};
 use crate::{projects, secret};
@@ -130,6 +132,8 @@ pub struct Origin {
     /// An earlier job.
     from: Option<JobId>,
     saved: Option<i64>,
+    /// A script among the user's files. It runs in its own folder, unless it names another.
+    file: Option<String>,
 }
 
 fn blank(site: &Site, Choices { projects, cluster }: &Choices) -> Values {
@@ -144,12 +148,24 @@ fn blank(site: &Site, Choices { projects, cluster }: &Choices) -> Values {
     defaults.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect()
 }
 
+async fn from_file(visit: &Member, path: &str) -> Result<String> {
+    let found = Located::beneath(&visit.app, &visit.actor, path).await?;
+    let script = Script::read(&manage::text(&visit.app, &found).await?.0, &visit.app.machine.site);
+    let edits = [("chdir", found.folder_in_job()), ("job-name", found.spot.name().into())];
+    let edits = edits
+        .into_iter()
+        .filter(|(option, _)| !script.request.has(option))
+        .map(|(option, value)| Edit::set(option, value));
+    Ok(script.edited(&Vec::from_iter(edits)).text().into())
+}
+
 /// The URL's query can fill in any field.
 pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Query<Vec<(String, String)>>) -> Reply {
     let (site, form) = (&visit.app.machine.site, Form { values: given, problems: Vec::new() });
     let choices = choices(&visit).await?;
-    let (script, was, mut typed) = match (origin.from, origin.saved) {
-        (Some(job), _) => {
+    let (script, was, mut typed) = match (origin.from, origin.saved, origin.file) {
+        (.., Some(path)) => (from_file(&visit, &path).await?, Values::new(), Values::new()),
+        (Some(job), ..) => {
             let detail = query::detail(&visit.app, &visit.actor, job).await?;
             (
                 detail.script,
@@ -157,7 +173,7 @@ pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Que
                 Values::new(),
             )
         }
-        (_, Some(id)) => {
+        (_, Some(id), _) => {
             saved::open(&visit.app.db, &visit.actor, id).await.map(|(script, was)| (script, was, Values::new()))?
         }
         _ => (String::new(), Values::new(), blank(site, &choices)),
@@ -195,7 +211,9 @@ pub async fn submit(mut visit: Member, request: Request) -> Reply {
             }
         }
         _ => {
-            admit::submit(app, &visit.actor, &draft, Extras { once: form.get("once"), ..Extras::default() }, visit.now)
+            // A form that is changed after going back is another job.
+            let once = form.get("once").map(|once| format!("{once} {}", draft.script.text()));
+            admit::submit(app, &visit.actor, &draft, Extras { once: once.as_deref(), ..Extras::default() }, visit.now)
                 .await
         }
     };

@@ -4,7 +4,7 @@ pub mod admit;
 pub mod api;
 pub mod cancel;
 pub mod cluster;
-mod dependencies;
+pub mod dependencies;
 pub mod engine;
 pub mod expiry;
 mod export;

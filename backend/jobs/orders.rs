@@ -2,6 +2,7 @@
 
 use frontend::data::{Hold, Job};
 use scheduler_bridge::scheduler::JobState;
+use scheduler_bridge::units::JobId;
 use serde_json::json;
 use sqlx::QueryBuilder;
 
@@ -84,4 +85,18 @@ pub async fn give(app: &App, actor: &Actor, number: Number, order: Order, whole_
         return Ok(());
     }
     refusal(order, &query::one(app, actor, id).await?).map_or(Ok(()), |why| Err(Error::invalid("", why)))
+}
+
+/// Cancels many in one transaction. Each comes with its owner's name.
+pub async fn cancel_these(app: &App, actor: &Actor, jobs: &[(JobId, &str)], now: i64) -> Result {
+    let others = Vec::from_iter(jobs.iter().filter(|(_, owner)| *owner != actor.username));
+    if !others.is_empty() {
+        actor.require_admin()?;
+    }
+    let (mut tx, ids) = (app.db.write().await?, Vec::from_iter(jobs.iter().map(|(id, _)| *id)));
+    cancel::mark(&mut tx, Jobs::These(&ids), cancel::ALWAYS, &format!("Cancelled by {}.", actor.username)).await?;
+    for (id, owner) in others {
+        actor.at(now).did(&mut tx, "job.cancelled", &format!("job {id}"), json!({ "owner": owner })).await?;
+    }
+    tx.commit().await
 }

@@ -14,6 +14,7 @@ use super::{cluster, export, history, query, queue};
 use crate::accounts::setup;
 use crate::error::{Error, Result};
 use crate::files::JobFiles;
+use crate::interactive::notebook;
 use crate::spreadsheet::Format;
 use crate::usage::scope::Scope;
 use crate::usage::sums::choices;
@@ -76,19 +77,21 @@ pub async fn file(visit: Member, format: Format) -> Reply {
         .await
 }
 
-async fn progress(job: Job, history: History, files: &JobFiles) -> Result<JobProgress> {
+async fn progress(visit: &Member, job: Job, history: History, files: &JobFiles) -> Result<JobProgress> {
     let errors = match files.errors() {
         Some(errors) => Some(errors.log(None).await?.text),
         None => None,
     };
     let (directory, no_requeue) = (files.recipe.directory.clone(), files.recipe.requeue == Some(false));
-    Ok(JobProgress { job, history, files: files.list().await?, errors, directory, no_requeue })
+    let notebook = notebook::is_ready(&visit.app, &visit.actor, &job).await?;
+    Ok(JobProgress { job, history, files: files.list().await?, errors, directory, no_requeue, notebook })
 }
 
 pub async fn one(visit: Member, Path(id): Path<Number>) -> Reply {
     let JobDetail { job, history, script, .. } = query::detail(&visit.app, &visit.actor, id).await?;
     let files = JobFiles::of(&visit.app, &job).await?;
-    let (progress, log) = (progress(job, history, &files).await?, files.log(None).await?);
+    let log = files.log(visit.filters().text("offset").parse().ok()).await?;
+    let progress = progress(&visit, job, history, &files).await?;
     visit.page(|| job::page(progress, script, log))
 }
 
@@ -97,7 +100,7 @@ pub async fn live_one(visit: Member, Path(id): Path<Number>) -> Reply {
         let job = query::one(&visit.app, &visit.actor, id).await?;
         let (last, files) = (!job.state.is_active(), JobFiles::of(&visit.app, &job).await?);
         let history = history::of(&visit.app, &job).await?;
-        let progress = progress(job, history, &files).await?;
+        let progress = progress(&visit, job, history, &files).await?;
         Ok(Update { last, ..Update::new(&visit, || job::parts(progress)) })
     })
     .await

@@ -7,6 +7,7 @@ use clap::Parser;
 use kernels::Kernel;
 use scheduler_bridge::container::Image;
 use scheduler_bridge::draft::{COMMAND, Draft};
+use scheduler_bridge::host::Spot;
 use scheduler_bridge::problem::{Edit, Fix, Problem, brief};
 use scheduler_bridge::rules::Needs;
 use scheduler_bridge::script::Script;
@@ -97,7 +98,7 @@ pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Pro
         if path.is_empty() || path.starts_with('/') {
             continue;
         }
-        let why = match if_there(app.host.read(&actor.owner(), path).await)? {
+        let why = match if_there(app.host.read_through_link(&Spot::in_home(&actor.owner(), path)).await)? {
             None => format!("There is no file ~/{} in your home. Upload it first.", brief(path)),
             Some(file) if field.kind == Kind::Program && file.metadata()?.permissions().mode() & 0o100 == 0 => {
                 format!("~/{} is not executable. Upload it, or chmod it.", brief(path))

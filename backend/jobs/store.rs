@@ -79,9 +79,19 @@ pub async fn terms(db: &mut Connection, submission: JobId) -> Result<Terms> {
         .json("terms")?)
 }
 
-pub async fn made_with(db: &mut Connection, key: Option<&[u8]>) -> Result<Option<JobId>> {
+/// With whether it has this script and these arguments.
+pub async fn made_with(
+    db: &mut Connection,
+    key: Option<&[u8]>,
+    script: &Script,
+    arguments: &[String],
+) -> Result<Option<(JobId, bool)>> {
     let Some(key) = key else { return Ok(None) };
-    Ok(sqlx::query_scalar("SELECT id FROM submissions WHERE once = ?").bind(key).fetch_optional(db).await?.map(JobId))
+    let query = sqlx::query_as(
+        "SELECT id, script = ? AND terms -> '$.recipe.arguments' = json(?) FROM submissions WHERE once = ?",
+    );
+    let found = query.bind(script.text()).bind(serde_json::to_string(arguments)?).bind(key).fetch_optional(db).await?;
+    Ok(found.map(|(id, same)| (JobId(id), same)))
 }
 
 pub async fn insert(
@@ -113,9 +123,9 @@ pub async fn insert(
         "INSERT INTO submissions (id, terms, once, script, handover)
          SELECT coalesce(max(id), ?20, 0) + 1, ?1, ?18, ?19, iif(?20, 'due', NULL) FROM jobs;
          INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state, gpu_type,
-            gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at)
+            gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at, partitions, nodes)
          SELECT first + key, first, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,
-            coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2)), ?17, iif(coalesce(?14, ?17) IS NULL, ?13, NULL)
+            coalesce(?16, (SELECT job_mail FROM users WHERE id = ?2)), ?17, iif(coalesce(?14, ?17) IS NULL, ?13, NULL), ?21, ?22
          FROM (SELECT max(id) AS first FROM submissions) CROSS JOIN json_each(?15)",
     )
     .bind(serde_json::to_string(&terms)?)
@@ -142,6 +152,8 @@ pub async fn insert(
     .bind(once)
     .bind(script.text())
     .bind(for_slurm.then_some(crate::slurm::KEYS_ABOVE))
+    .bind(needs.partitions.join(","))
+    .bind(needs.nodes)
     .execute(&mut *db)
     .await?
     .last_insert_rowid();

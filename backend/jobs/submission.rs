@@ -18,21 +18,28 @@ pub const MAX_EDITS: usize = 50;
 const LOOK: std::time::Duration = std::time::Duration::from_secs(2);
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Submission {
+    /// A batch script. The other keys override it.
     pub script: Option<String>,
     pub name: Option<String>,
+    /// Someone who is in one project may leave it out.
     pub project: Option<String>,
     pub partition: Option<String>,
     pub qos: Option<String>,
     pub nodes: Option<u32>,
     pub gpu_type: Option<String>,
+    /// Without a script, 1 by default.
     pub gpus: Option<u32>,
     pub cpus: Option<u32>,
+    /// Such as 16G.
     pub memory: Option<String>,
+    /// Such as 90m or 2d.
     pub time_limit: Option<String>,
+    /// Lines for bash.
     pub command: Option<String>,
+    /// In place of any commands.
     pub preset: Option<String>,
     /// The preset's fields, as text or numbers.
     pub values: serde_json::Map<String, Value>,
@@ -42,8 +49,10 @@ pub struct Submission {
     pub arguments: Vec<String>,
     /// The name of the script's file, which names a job that has no other name.
     pub file: Option<String>,
-    /// Where sbatch was called. A linked account's job starts there, if a job can see it.
+    /// Where sbatch was called. The job starts there if it can see that folder, and otherwise in its owner's home.
     pub directory: Option<String>,
+    /// In place of any commands: wait for `gpuport srun` to join.
+    pub interactive: bool,
 }
 
 impl Submission {
@@ -69,6 +78,7 @@ impl Submission {
 
     pub fn draft(&self, site: &Site) -> Draft {
         let count = |count: Option<u32>| count.map(|count| count.to_string());
+        let waiting = self.interactive.then(|| scheduler_bridge::terminal::script(site.is_slurm()));
         let fields = [
             ("name", self.name.clone()),
             ("project", self.project.clone()),
@@ -80,7 +90,7 @@ impl Submission {
             ("cpus", count(self.cpus)),
             ("memory", self.memory.clone()),
             ("time_limit", self.time_limit.clone()),
-            (COMMAND, self.command.as_ref().map(|command| command.replace("\r\n", "\n"))),
+            (COMMAND, waiting.or(self.command.as_ref().map(|command| command.replace("\r\n", "\n")))),
             ("preset", self.preset.clone()),
         ];
         let mut typed: Values = fields.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect();
@@ -127,8 +137,8 @@ impl Submission {
         self.file.as_deref().filter(|name| (1..=255).contains(&name.len()) && !name.contains(char::is_control))
     }
 
-    /// With what sbatch takes from the way in which it was called.
-    pub async fn draft_for(&self, site: &Site, owner: &Owner) -> Draft {
+    /// With what sbatch takes from the way in which it was called, and a warning if the job starts elsewhere.
+    pub async fn draft_for(&self, site: &Site, owner: &Owner) -> (Draft, Option<Problem>) {
         // sbatch may have been called on another machine. A folder that the server may not enter is there.
         let is_here = match &self.directory {
             Some(path) if site.is_slurm() && path.starts_with('/') => {
@@ -138,17 +148,21 @@ impl Submission {
         };
         let mut draft = self.draft(site);
         let request = &draft.script.request;
-        let directory = owner.link.as_ref().and(self.directory.as_ref()).and_then(|directory| {
-            let home = owner.home();
-            let whole = absolute(&home, directory, request.text("chdir").unwrap_or("."));
-            (is_here || Path::new(directory).starts_with(&home)).then(|| Edit::set("chdir", whole))
+        let (Some(called_in), home) = (&self.directory, owner.home()) else { return (draft, None) };
+        let is_seen = owner.link.is_some() && (is_here || Path::new(called_in).starts_with(&home));
+        let start = match request.text("chdir") {
+            given if is_seen => Some(absolute(&home, called_in, given.unwrap_or("."))),
+            given => given.is_none().then(|| home.clone()),
+        };
+        let elsewhere = start.as_ref().filter(|_| !is_seen).map(|home| {
+            Problem::new("", format!("The job cannot see the folder that you are in, so it starts in your home, {home}. Choose another with --chdir."))
         });
-        let edits = Vec::from_iter(directory);
+        let edits = Vec::from_iter(start.map(|folder| Edit::set("chdir", folder)));
         if !edits.is_empty() && !draft.script.text().is_empty() && request.edited(&edits).is_some() {
             let warnings = std::mem::take(&mut draft.script.warnings);
             draft.script = draft.script.edited(&edits);
             draft.script.warnings = warnings;
         }
-        draft
+        (draft, elsewhere)
     }
 }

@@ -4,6 +4,7 @@ use frontend::data::Outage;
 use scheduler_bridge::host::Host;
 use scheduler_bridge::network::Permit;
 use scheduler_bridge::scheduler::{self, Conditions};
+use scheduler_bridge::site::Site;
 use serde_json::json;
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
@@ -61,7 +62,7 @@ pub async fn outages(db: &mut Connection, now: i64) -> Result<Vec<Outage>> {
     Ok(query.bind(now).try_map(outage).fetch_all(db).await?)
 }
 
-pub async fn read(db: &mut Connection, now: i64) -> Result<Conditions> {
+pub async fn read(db: &mut Connection, site: &Site, now: i64) -> Result<Conditions> {
     let query = sqlx::query_as(
         "SELECT user_id, (SELECT name FROM projects WHERE id = project_id), granted ->> 'opening', ends_at FROM requests
          WHERE state = 'approved' AND kind = 'network' AND ends_at > ? ORDER BY id",
@@ -77,6 +78,7 @@ pub async fn read(db: &mut Connection, now: i64) -> Result<Conditions> {
     Ok(Conditions {
         outages: outages.collect(),
         internet: internet(db).await?,
+        package_index: site.package_index.clone(),
         permits: permits.collect::<Result<_>>()?,
     })
 }

@@ -3,9 +3,8 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
 use frontend::Form;
-use frontend::data::{MachineState, Point};
+use frontend::data::{MachineState, Outage, Point};
 use frontend::pages::{machine as machine_page, node};
 
 use super::sensors::{self, Subject};
@@ -101,13 +100,13 @@ pub async fn api_state(call: Caller) -> Result<Json<MachineState>> {
 }
 
 pub async fn api_internet(call: Caller, fields: Fields) -> Result<Json<MachineState>> {
-    set_internet(&call.app, &call.actor, fields.among(&["open"])?.text("open"), call.now).await?;
+    set_internet(&call.app, &call.actor, fields.text("open"), call.now).await?;
     api_state(call).await
 }
 
-pub async fn api_add_outage(call: Caller, fields: Fields) -> Reply {
-    let (form, zone) = (fields.among(&outages::FIELDS)?, call.app.machine.site.zone());
-    Ok((StatusCode::CREATED, Json(outages::add(&call.app, &call.actor, &form, zone, call.now).await?)).into_response())
+pub async fn api_add_outage(call: Caller, fields: Fields) -> Result<(StatusCode, Json<Outage>)> {
+    let (form, zone) = (fields.0, call.app.machine.site.zone());
+    Ok((StatusCode::CREATED, Json(outages::add(&call.app, &call.actor, &form, zone, call.now).await?)))
 }
 
 pub async fn api_end_outage(call: Caller, Path(id): Path<i64>) -> Result<Json<MachineState>> {

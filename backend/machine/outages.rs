@@ -14,7 +14,6 @@ use crate::clock::{self, DAY};
 use crate::error::{Error, Result};
 use crate::input::Check;
 
-pub const FIELDS: [&str; 5] = ["node", "gpu", "from", "until", "reason"];
 const MOST: usize = 200;
 const FURTHEST: i64 = 2 * 366 * DAY;
 

@@ -1,10 +1,13 @@
-//! The outbox's page.
+//! The outbox's page, and its calls in the API.
 
+use axum::Json;
 use axum::extract::{Path, Query};
+use frontend::data::{Paged, QueuedMail};
 use frontend::pages::outbox as outbox_page;
 
 use super::outbox;
-use crate::web::{After, Member, Posted, Reply};
+use crate::error::Result;
+use crate::web::{After, Caller, Done, Member, Posted, Reply};
 
 pub async fn page(visit: Member, Query(page): Query<After<i64>>) -> Reply {
     let (app, actor) = (&visit.app, &visit.actor);
@@ -20,4 +23,16 @@ pub async fn retry(visit: Member, _: Posted) -> Reply {
 pub async fn discard(visit: Member, Path(id): Path<i64>, _: Posted) -> Reply {
     outbox::discard(&visit.app, &visit.actor, id, visit.now).await?;
     visit.done("/admin/mail", "The mail is discarded.")
+}
+
+pub async fn api_list(call: Caller, Query(page): Query<After<i64>>) -> Result<Json<Paged<QueuedMail>>> {
+    outbox::list(&call.app, &call.actor, page.after).await.map(Json)
+}
+
+pub async fn api_retry(call: Caller) -> Result<Done> {
+    outbox::retry_all(&call.app, &call.actor, call.now).await.map(Done)
+}
+
+pub async fn api_discard(call: Caller, Path(id): Path<i64>) -> Result<Done> {
+    outbox::discard(&call.app, &call.actor, id, call.now).await.map(Done)
 }

@@ -178,7 +178,11 @@ pub async fn grant(app: &App, actor: &Actor, name: &str, form: &Form, now: i64) 
 }
 
 fn check_unchanged(allocation: &Allocation, form: &Form) -> Result {
-    if form.text("version") == allocation.version() { Ok(()) } else { Err(Error::changed_meanwhile()) }
+    if form.get("version").is_none_or(|seen| seen == allocation.version()) {
+        Ok(())
+    } else {
+        Err(Error::changed_meanwhile())
+    }
 }
 
 pub async fn top_up(app: &App, actor: &Actor, name: &str, form: &Form, now: i64) -> Result {

@@ -1,16 +1,14 @@
-//! The pages of projects and their allocations, and their API calls.
+//! The pages of projects and their allocations.
 
-use axum::Json;
 use axum::extract::{Path, Query};
 use frontend::Form;
-use frontend::data::{Job, Paged, Project};
 use frontend::pages::{allocations as allocations_page, job, project, projects};
 
 use super::{allocations, invitations, manage, query, refunds};
 use crate::error::Result;
 use crate::input::short_name;
 use crate::jobs::number::Number;
-use crate::web::{After, Caller, Fields, Member, Posted, Reply};
+use crate::web::{After, Member, Posted, Reply};
 use crate::{jobs, requests, usage};
 
 pub async fn list(visit: Member, Query(page): Query<After<String>>) -> Reply {
@@ -81,17 +79,4 @@ pub async fn refund(visit: Member, Path(id): Path<Number>, posted: Posted) -> Re
             visit.form_page(form, |form| job::refund(&job, form))
         }
     }
-}
-
-pub async fn api_refund(call: Caller, Path(id): Path<Number>, fields: Fields) -> Result<Json<Job>> {
-    refunds::refund(&call.app, &call.actor, id, &fields.among(&["hours", "reason"])?, call.now).await?;
-    jobs::query::one(&call.app, &call.actor, id).await.map(Json)
-}
-
-pub async fn api_list(call: Caller, Query(page): Query<After<String>>) -> Result<Json<Paged<Project>>> {
-    query::list(&call.app, &call.actor, &page.after, call.now).await.map(Json)
-}
-
-pub async fn api_one(call: Caller, Path(name): Path<String>) -> Result<Json<Project>> {
-    query::one(&call.app, &call.actor, &name, call.now).await.map(Json)
 }

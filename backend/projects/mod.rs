@@ -1,6 +1,7 @@
 //! Projects, their members, and their allocations of GPU-hours.
 
 pub mod allocations;
+pub mod api;
 pub mod handlers;
 pub mod invitations;
 pub mod ledger;

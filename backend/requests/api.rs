@@ -45,9 +45,9 @@ pub async fn approve(call: Caller, Path(id): Path<i64>, fields: Fields) -> Resul
 }
 
 pub async fn reject(call: Caller, Path(id): Path<i64>, fields: Fields) -> Result<Json<Request>> {
-    decide::reject(&call.app, &call.actor, id, fields.among(&["answer"])?.text("answer"), call.now).await.map(Json)
+    decide::reject(&call.app, &call.actor, id, fields.text("answer"), call.now).await.map(Json)
 }
 
 pub async fn end(call: Caller, Path(id): Path<i64>, fields: Fields) -> Result<Json<Request>> {
-    decide::end(&call.app, &call.actor, id, fields.among(&["answer"])?.text("answer"), call.now).await.map(Json)
+    decide::end(&call.app, &call.actor, id, fields.text("answer"), call.now).await.map(Json)
 }

@@ -16,7 +16,7 @@ use crate::mail::outbox;
 use crate::projects;
 use crate::web::{After, Member, Posted, Reply, local};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct View {
     pub kind: Option<Kind>,

@@ -89,7 +89,7 @@ async fn page(db: &Db, actor: &Actor, mut sql: QueryBuilder<Sqlite>, size: u32) 
     Ok(Paged::new(fetch(&mut *db.read().await?, actor, sql).await?, size, |request| request.id.to_string()))
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Shown {
     #[default]
@@ -98,9 +98,10 @@ pub enum Shown {
     InForce,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Filter {
+    /// Which ones.
     pub state: Shown,
     /// For admins.
     pub everyone: bool,

@@ -59,7 +59,7 @@ pub async fn api_state(call: Caller) -> Result<Json<SlurmState>> {
 
 pub async fn api_manage(call: Caller, fields: Fields) -> Result<Json<SlurmState>> {
     call.actor.require_admin()?;
-    let form = fields.among(&["managing", "plan_version"])?;
+    let form = fields.0;
     reconcile::set_managing(&call.app, &call.actor, switch(&form, "managing")?, form.text("plan_version"), call.now)
         .await?;
     api_state(call).await
@@ -67,6 +67,6 @@ pub async fn api_manage(call: Caller, fields: Fields) -> Result<Json<SlurmState>
 
 pub async fn api_links(call: Caller, fields: Fields) -> Result<Json<Vec<LinkRow>>> {
     call.actor.require_admin()?;
-    let form = fields.among(&["list", "apply"])?;
+    let form = fields.0;
     links::take(&call.app, &call.actor, form.text("list"), switch(&form, "apply")?, call.now).await.map(Json)
 }

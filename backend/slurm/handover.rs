@@ -138,6 +138,7 @@ async fn prepare(app: &App, link: &Link, submission: JobId, user: UserId, now: i
     }
     let script = Script::read(row.try_get("script")?, &app.machine.site);
     let mut batch = link.commands.batch(owner, jobs::folder(submission), &script, &needs, recipe.arguments);
+    batch.package_index = app.machine.site.package_index.as_ref().map(ToString::to_string);
     batch.options.push(format!("--job-name={}", row.try_get::<&str, _>("name")?));
     if let Some(dependency) = script.request.dependency.clone().filter(|each| !each.conditions.is_empty()) {
         match in_slurms_ids(&mut tx, dependency).await? {

@@ -81,15 +81,23 @@ impl Mirror<'_> {
         let update = sqlx::query_scalar(
             "UPDATE jobs SET name = ?1, qos = ?2, gpus = iif(?3 OR ?4, ?3, gpus), cpus = ?5, memory_mb = ?6,
                 gpu_type = coalesce(?7, gpu_type), time_limit_minutes = iif(relimited, time_limit_minutes, coalesce(?8, time_limit_minutes)),
-                slurm_raw_id = ?9, slurm_submitted_at = ?10, slurm_state = ?11
+                slurm_raw_id = ?9, slurm_submitted_at = ?10, slurm_state = ?11, partitions = ?13, nodes = max(?14, 1)
              WHERE id = ?12 RETURNING time_limit_minutes",
         );
         let update = update.bind(&seen.name).bind(&seen.qos).bind(seen.tres.gpus).bind(seen.started_at.is_some());
         let update = update.bind(seen.tres.cpus).bind(seen.tres.memory.0).bind(asked);
         let update =
             update.bind(seen.limit.filter(|_| newest).map(|limit| limit.min(Needs::LONGEST).0)).bind(seen.raw_id);
-        let limit =
-            Minutes(update.bind(seen.submitted_at).bind(seen.odd_state()).bind(job.id).fetch_one(&mut *self.db).await?);
+        let limit = Minutes(
+            update
+                .bind(seen.submitted_at)
+                .bind(seen.odd_state())
+                .bind(job.id)
+                .bind(&seen.partition)
+                .bind(seen.tres.nodes)
+                .fetch_one(&mut *self.db)
+                .await?,
+        );
         let held = match bill.allocation {
             None => 0,
             Some(_) if seen.phase() == Phase::Running && limit < Needs::LONGEST => {

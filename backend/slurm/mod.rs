@@ -35,7 +35,7 @@ pub const KEYS_ABOVE: i64 = 100_000_000;
 
 pub struct Link {
     pub seen: Slurm,
-    commands: Commands,
+    pub commands: Commands,
     period: Duration,
     pulse: Mutex<Pulse>,
     report: watch::Sender<Arc<reconcile::Report>>,

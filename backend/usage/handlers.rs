@@ -1,8 +1,10 @@
 //! The usage page, statements, and the figures as files and through the API.
 
+use crate::error::Result;
+use axum::Json;
 use axum::extract::{Path, Query};
 use frontend::Form;
-use frontend::data::Project;
+use frontend::data::{Project, Statement};
 use frontend::pages::{statement as statement_page, usage};
 
 use super::export::Table;
@@ -44,11 +46,15 @@ pub async fn file(visit: Member, format: Format) -> Reply {
     rows(visit.app.clone(), &visit.actor, &visit.filters(), format, visit.now).await
 }
 
-pub async fn api(Caller { app, actor, now }: Caller, format: Format, query: Query<Pairs>) -> Reply {
+pub async fn api(Caller { app, actor, now, .. }: Caller, format: Format, query: Query<Pairs>) -> Reply {
     rows(app, &actor, &Posted::of_query(query).form, format, now).await
 }
 
 pub async fn statement(visit: Member, Path(project): Path<String>) -> Reply {
     let statement = statement::of(&visit.app, &visit.actor, &project, visit.filters().text("month"), visit.now).await?;
     visit.page(|| statement_page::page(statement))
+}
+
+pub async fn api_statement(call: Caller, Path(project): Path<String>, query: Query<Pairs>) -> Result<Json<Statement>> {
+    statement::of(&call.app, &call.actor, &project, Posted::of_query(query).text("month"), call.now).await.map(Json)
 }

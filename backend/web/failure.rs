@@ -5,13 +5,12 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTI
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use scheduler_bridge::problem::Problem;
-use serde_json::json;
 
 use crate::error::Error;
 use crate::secret;
 
-/// Rides on a response until a layer, which knows who asked, gives it a body.
-#[derive(Clone)]
+// It rides on a response until a layer, which knows who asked, gives it a body.
+#[derive(Clone, serde::Serialize, schemars::JsonSchema)]
 pub(super) struct Failure {
     pub message: String,
     problems: Vec<Problem>,
@@ -21,7 +20,7 @@ pub(super) fn head(error: &Error) -> (StatusCode, HeaderMap) {
     let mut headers = HeaderMap::new();
     let status = match error {
         Error::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Error::Forbidden(_) => StatusCode::FORBIDDEN,
+        Error::Forbidden(_) | Error::OutOfScope(_) => StatusCode::FORBIDDEN,
         Error::NotFound(_) => StatusCode::NOT_FOUND,
         Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
         Error::LinkSpent(_) => StatusCode::GONE,
@@ -57,8 +56,8 @@ impl IntoResponse for Error {
 
 /// Takes a failure out of a response, with its status and headers. Axum's own refusals come as plain text.
 pub(super) async fn take(response: Response) -> Result<(StatusCode, HeaderMap, Failure), Response> {
-    let is_page = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
-    if response.status().as_u16() < 400 || is_page {
+    let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+    if response.status().as_u16() < 400 || kind.starts_with(b"text/html") || kind == b"application/json" {
         return Err(response);
     }
     let (mut parts, body) = response.into_parts();
@@ -92,14 +91,20 @@ pub(super) fn title(status: StatusCode) -> &'static str {
     }
 }
 
-pub(super) async fn as_json(response: Response) -> Response {
+/// Every refusal of the API's.
+#[derive(serde::Serialize, schemars::JsonSchema)]
+pub(super) struct Refusal {
+    error: Failure,
+}
+
+pub async fn as_json(response: Response) -> Response {
     take(response).await.map_or_else(
         |response| response,
-        |(status, mut headers, Failure { message, problems })| {
+        |(status, mut headers, error)| {
             if status == StatusCode::UNAUTHORIZED {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             }
-            (status, headers, Json(json!({ "error": { "message": message, "problems": problems } }))).into_response()
+            (status, headers, Json(Refusal { error })).into_response()
         },
     )
 }

@@ -2,9 +2,11 @@
 
 mod assets;
 mod caller;
+mod calls;
 mod failure;
 mod guards;
 pub mod live;
+mod openapi;
 mod posted;
 pub mod routes;
 mod visit;
@@ -14,7 +16,8 @@ use axum::extract::FromRequestParts;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
-pub use caller::{Bearer, Caller, Fields};
+pub use caller::{Bearer, Caller, Done, Fields};
+pub use failure::as_json;
 use futures_util::{StreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 pub use posted::Posted;
@@ -33,8 +36,9 @@ pub type Reply = crate::error::Result<axum::response::Response>;
 pub const MAX_JOB_BYTES: usize = 8 * scheduler_bridge::script::MAX_BYTES;
 
 /// Where a page of a list begins.
-#[derive(Default, serde::Deserialize)]
+#[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 pub struct After<T: Default> {
+    /// The `next` of the page before.
     #[serde(default)]
     pub after: T,
 }

@@ -1,4 +1,4 @@
-//! Every address. Routes can be added only through `Table`, which lists them for the test that walks them all.
+//! Every address. Routes can be added only through `Table` and `Calls`, which list them for the test that walks them all.
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
@@ -10,7 +10,7 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_sessions::SessionManagerLayer;
 use tower_sessions::cookie::SameSite;
 
-use super::{MAX_JOB_BYTES, assets, failure, guards, visit};
+use super::{MAX_JOB_BYTES, assets, calls, failure, guards, visit};
 use crate::accounts::class_list::pages as class_list;
 use crate::accounts::outside::pages as outside;
 use crate::accounts::{
@@ -20,12 +20,13 @@ use crate::app::App;
 use crate::audit::handlers as audit;
 use crate::error::{Error, Result};
 use crate::exceptions::nftables;
-use crate::files::{handlers as files, storage};
-use crate::jobs::{api, form, pages as jobs};
+use crate::files::{job_handlers as files, pages as browser, storage};
+use crate::interactive::notebook;
+use crate::jobs::{form, pages as jobs};
 use crate::machine::handlers as machine;
 use crate::mail::pages as outbox;
 use crate::projects::{handlers as projects, member_pages as members};
-use crate::requests::{api as requests_api, inbox, pages as requests};
+use crate::requests::{inbox, pages as requests};
 use crate::slurm::handlers as slurm;
 use crate::usage::handlers as usage;
 
@@ -105,6 +106,11 @@ fn pages() -> Table {
         .post("/account/tokens/{token}/revoke", own::revoke_token)
         .get("/account/storage", storage::page)
         .post("/account/storage/delete-image", storage::delete_image)
+        .get("/files", browser::home)
+        .get("/files/{*path}", browser::one)
+        .post("/files/{*path}", browser::act)
+        .add(("PUT", MethodFilter::PUT), "/files/{*path}", browser::put)
+        .get("/api", calls::reference)
         .get("/jobs", jobs::list)
         .get("/jobs.csv", jobs::file)
         .get("/jobs.json", jobs::file)
@@ -116,6 +122,7 @@ fn pages() -> Table {
         .post("/jobs/saved/{saved}/delete", form::delete_saved)
         .get("/jobs/{job}", jobs::one)
         .get("/jobs/{job}/output", files::download_log)
+        .get("/jobs/{job}/notebook", notebook::open)
         .post("/jobs/{job}/{order}", jobs::order)
         .post("/jobs/{job}/refund", projects::refund)
         .get("/jobs/{job}/files/{*path}", files::download)
@@ -188,53 +195,12 @@ fn pages() -> Table {
         .post("/admin/projects/new", projects::create)
 }
 
-/// Whatever takes no cookie.
-fn calls() -> Table {
+/// Whatever takes no cookie, besides the API.
+fn plain() -> Table {
     Table::default()
         .get("/healthz", health)
         .get("/static/{version}/{name}", assets::serve)
         .get("/metrics", crate::metrics::serve)
-        .get("/api/v1/jobs", api::list)
-        .get("/api/v1/jobs.csv", api::file)
-        .get("/api/v1/jobs.json", api::file)
-        .get("/api/v1/jobs.xlsx", api::file)
-        .post("/api/v1/jobs", api::submit)
-        .post("/api/v1/jobs/check", api::check)
-        .get("/api/v1/jobs/{job}", api::one)
-        .post("/api/v1/jobs/{job}/{order}", api::order)
-        .get("/api/v1/jobs/{job}/log", files::api_log)
-        .get("/api/v1/jobs/{job}/files", files::api_list)
-        .get("/api/v1/jobs/{job}/files/{*path}", files::api_download)
-        .post("/api/v1/uploads/{name}", files::api_upload)
-        .get("/api/v1/advice", api::advice)
-        .get("/api/v1/queue", api::queue)
-        .get("/api/v1/cluster", api::cluster)
-        .get("/api/v1/cluster/nodes/{node}", api::node)
-        .get("/api/v1/cluster/gpus/{card}", machine::api_card)
-        .get("/api/v1/machine", machine::api_state)
-        .post("/api/v1/machine/internet", machine::api_internet)
-        .post("/api/v1/machine/outages", machine::api_add_outage)
-        .post("/api/v1/machine/outages/{outage}/end", machine::api_end_outage)
-        .get("/api/v1/slurm", slurm::api_state)
-        .post("/api/v1/slurm/manage", slurm::api_manage)
-        .post("/api/v1/slurm/links", slurm::api_links)
-        .get("/api/v1/storage", storage::api)
-        .post("/api/v1/storage/delete-image", storage::api_delete_image)
-        .get("/api/v1/projects", projects::api_list)
-        .get("/api/v1/projects/{project}", projects::api_one)
-        .get("/api/v1/usage", usage::api)
-        .get("/api/v1/usage.csv", usage::api)
-        .get("/api/v1/usage.xlsx", usage::api)
-        .post("/api/v1/jobs/{job}/refund", projects::api_refund)
-        .get("/api/v1/requests", requests_api::list)
-        .post("/api/v1/requests", requests_api::ask)
-        .get("/api/v1/requests/{request}", requests_api::one)
-        .post("/api/v1/requests/{request}/approve", requests_api::approve)
-        .post("/api/v1/requests/{request}/reject", requests_api::reject)
-        .post("/api/v1/requests/{request}/end", requests_api::end)
-        .get("/api/v1/inbox", requests_api::inbox)
-        .get("/api/v1/audit", audit::api)
-        .get("/api/v1/network.nft", nftables::api)
         .get("/ssh-keys/{unix_account}", own::authorized_keys)
 }
 
@@ -244,8 +210,9 @@ async fn health(State(app): State<App>) -> Result<&'static str> {
 }
 
 /// The method and path pattern of every route.
-pub fn route_list() -> Vec<(&'static str, &'static str)> {
-    [pages().list, calls().list].concat()
+pub fn route_list() -> Vec<(String, String)> {
+    let listed = [pages().list, plain().list].concat().into_iter().map(|(method, path)| (method.into(), path.into()));
+    listed.chain(calls::calls().list()).collect()
 }
 
 pub fn router(app: App) -> Router {
@@ -257,9 +224,14 @@ pub fn router(app: App) -> Router {
     let with_upload = ((app.config.max_upload_mb as usize) << 20) + 2 * MAX_JOB_BYTES;
     let pages = pages().router.fallback(async || Error::NotFound("page")).layer(DefaultBodyLimit::max(with_upload));
     let pages = pages.layer(from_fn_with_state(app.clone(), guards::around_pages)).layer(sessions);
-    let calls = calls().router.route("/api/{*unknown}", axum::routing::any(async || Error::NotFound("API call")));
+    let calls = plain()
+        .router
+        .merge(calls::calls().router())
+        .route("/api/{*unknown}", axum::routing::any(async || Error::NotFound("API call")));
     let calls = calls.layer(DefaultBodyLimit::max(MAX_JOB_BYTES)).layer(map_response(failure::as_json));
     let compress = DefaultPredicate::new().and(NotForContentType::const_new("application/octet-stream"));
     let compress = CompressionLayer::new().quality(CompressionLevel::Precise(4)).compress_when(compress);
-    pages.merge(calls).layer(map_response(guards::add_headers)).layer(compress).with_state(app)
+    let portal = pages.merge(calls).layer(map_response(guards::add_headers)).layer(compress).with_state(app.clone());
+    // A notebook's host has none of the portal's routes.
+    Router::new().fallback_service(portal).layer(from_fn_with_state(app, notebook::by_host))
 }

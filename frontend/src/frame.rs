@@ -216,6 +216,7 @@ fn masthead(frame: &Frame) -> AnyView {
                 let all = [
                     ("/", "Home"),
                     ("/jobs", "Jobs"),
+                    ("/files", "Files"),
                     ("/queue", "Queue"),
                     ("/cluster", "Cluster"),
                     ("/projects", "Projects"),

@@ -9,3 +9,5 @@ mod ui;
 pub use frame::{Frame, Page, Viewer, render_page, render_parts, with_silence};
 pub use leptos::prelude::AnyView;
 pub use ui::form::Form;
+pub use ui::screen::Screen;
+pub use ui::text::bytes;

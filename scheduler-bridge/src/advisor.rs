@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::site::{GpuType, Precision, Site};
 use crate::units::Price;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Work {
+    /// That in which it computes.
     pub precision: Precision,
     /// On each card.
     pub memory_gb: Option<f64>,
@@ -18,7 +19,7 @@ pub struct Work {
     pub gpus: Option<u32>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Advice {
     pub gpu_type: String,
     /// The nodes to name, if only their cards have the memory.

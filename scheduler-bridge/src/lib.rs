@@ -16,4 +16,5 @@ pub mod scheduler;
 pub mod script;
 pub mod site;
 pub mod slurm;
+pub mod terminal;
 pub mod units;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub const INNER: [&str; 7] =
     ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16", "100.64.0.0/10", "fc00::/7", "fe80::/10"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Tcp,
@@ -23,7 +23,7 @@ impl Protocol {
 }
 
 /// Where jobs may connect to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Opening {
     /// An address, a range with its prefix length, or a host name.
     pub destination: String,
@@ -63,4 +63,36 @@ pub struct Permit {
 pub struct Access {
     pub internet: bool,
     pub permits: Vec<Permit>,
+    pub index: Option<Index>,
+}
+
+/// The site's package index.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Index {
+    /// As a job reaches it.
+    pub url: String,
+    pub host: String,
+    pub port: u16,
+}
+
+impl Index {
+    /// In a sandbox, it stands for the machine's loopback.
+    pub const LOOPBACK: &str = "198.18.0.2";
+
+    /// A network takes time to set up, so only a job that may install packages gets it.
+    pub fn for_job(url: &url::Url, script: &str) -> Option<Self> {
+        let signs = ["pip install", "pip3 install", "jupyter lab", crate::terminal::MARK];
+        let mut url = signs.iter().any(|sign| script.contains(sign)).then(|| url.clone())?;
+        if ["localhost", "127.0.0.1"].contains(&url.host_str()?) {
+            url.set_host(Some(Self::LOOPBACK)).ok()?;
+        }
+        let (host, port) = (url.host_str()?.trim_matches(['[', ']']).into(), url.port_or_known_default()?);
+        Some(Self { url: url.into(), host, port })
+    }
+
+    pub fn permit(&self) -> Permit {
+        let opening =
+            Opening { destination: self.host.clone(), ports: vec![(self.port, self.port)], protocol: Protocol::Tcp };
+        Permit { opening, until: i64::MAX }
+    }
 }

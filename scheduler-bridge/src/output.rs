@@ -8,7 +8,7 @@ use crate::request::JobRequest;
 use crate::units::JobId;
 
 /// One task of an array. The array's id is that of its first task.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Task {
     pub array: JobId,
     pub index: u32,

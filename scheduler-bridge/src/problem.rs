@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::rules::Raise;
 use crate::units::GpuSeconds;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 pub struct Problem {
     /// The input that it concerns, or nothing if it concerns the whole request.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -25,7 +25,7 @@ pub struct Problem {
 }
 
 /// What to ask of an admin, so that a job can run as it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Plea {
     Project,
@@ -61,7 +61,7 @@ impl Problem {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 pub struct Fix {
     /// An order in lower case, such as `use --qos=gpu-big`.
     pub label: String,
@@ -69,7 +69,7 @@ pub struct Fix {
 }
 
 /// A change to a script.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Edit {
     Set {

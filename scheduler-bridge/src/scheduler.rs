@@ -43,7 +43,7 @@ pub trait Scheduler: Send + Sync {
 }
 
 /// A part of Slurm does not answer.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Silence {
     /// The controller answers, and its database does not.
     pub accounting_only: bool,
@@ -106,6 +106,7 @@ pub struct PastUse {
 pub struct Conditions {
     pub outages: Vec<Outage>,
     pub internet: bool,
+    pub package_index: Option<url::Url>,
     /// Each is for a project's jobs or, given none, for the user's.
     pub permits: Vec<(u32, Option<String>, Permit)>,
 }
@@ -136,7 +137,7 @@ impl Outlook {
 }
 
 /// What a card's sensors show. A value that the card does not give is missing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Reading {
     pub busy_percent: Option<f32>,
     pub memory_mb: Option<f32>,
@@ -207,7 +208,7 @@ impl Outcome {
 }
 
 /// Named as Slurm names them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum JobState {
     Pending,

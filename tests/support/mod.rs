@@ -3,6 +3,7 @@ pub mod chromium;
 pub mod client;
 pub mod portal;
 pub mod providers;
+pub mod shell;
 pub mod slurm;
 pub mod smtp;
 
@@ -12,9 +13,12 @@ pub use api::Api;
 pub use client::Client;
 pub use portal::{Portal, Setup};
 use rustix::process::{Pid, Signal, kill_process};
+pub use shell::Shell;
 pub use slurm::Cluster;
 pub use smtp::Smtp;
 
+/// Where `scripts/test` installs JupyterLab, submitit and schemathesis, since jobs can see it.
+pub const PYTHON: &str = "/opt/gpuport-tests-python";
 pub const PASSWORD: &str = "Velvet-otter-compass-7";
 
 /// Only a broken test waits this long.
@@ -87,6 +91,29 @@ pub fn kill_supervisor(script: i32) {
     let supervisor = (0..3).fold(script, |pid, _| status_of(pid, "PPid")[0].parse().unwrap());
     assert_eq!(status_of(supervisor, "Name"), ["gpuport-job"]);
     kill_process(Pid::from_raw(supervisor).unwrap(), Signal::KILL).unwrap();
+}
+
+/// The address of a way to `url` on which every connection breaks after `bytes` in one direction.
+pub fn flaky(url: &str, bytes: u64) -> String {
+    use std::net::{Shutdown, TcpListener, TcpStream};
+    let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), url.trim_start_matches("http://").to_owned());
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    let carry = move |from: &TcpStream, to: &TcpStream| {
+        let (from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        std::thread::spawn(move || {
+            let _ = std::io::copy(&mut std::io::Read::take(&from, bytes), &mut to);
+            let _ = [from, to].map(|end| end.shutdown(Shutdown::Both));
+        });
+    };
+    std::thread::spawn(move || {
+        for (near, far) in
+            listener.incoming().flatten().filter_map(|near| Some((near, TcpStream::connect(&target).ok()?)))
+        {
+            carry(&near, &far);
+            carry(&far, &near);
+        }
+    });
+    address
 }
 
 /// Ends a process that a test started, even if the test fails.

@@ -32,7 +32,15 @@ pub struct Options {
 #[derive(clap::Subcommand, Serialize, Deserialize)]
 enum Command {
     /// Print a new API token for a user
-    Token { user: String },
+    Token {
+        user: String,
+        /// What it may do
+        #[arg(long, default_value = "read,jobs,files,manage,admin")]
+        scopes: String,
+        /// How long it lasts, up to 366
+        #[arg(long, default_value = crate::accounts::tokens::USUAL_DAYS)]
+        days: String,
+    },
     /// Print a link with which a user chooses a new password
     ResetLink { user: String },
     /// Let a locked-out admin back in: reactivate them, turn two-step login off, and print a reset link

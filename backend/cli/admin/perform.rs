@@ -98,9 +98,11 @@ pub async fn perform(db: &Db, command: Command, channel: &mut Channel, now: i64)
     let (operator, post) = (Actor::operator(), settings::get(&mut *db.read().await?, POST_SETTING).await?);
     let post = &post.map_or_else(|| Ok(Post::default()), |post| serde_json::from_str(&post))?;
     match command {
-        Command::Token { user } => {
+        Command::Token { user, scopes, days } => {
             let user = store::active(&mut *db.read().await?, "", &user).await?;
-            tokens::create(db, post, &operator, user.id(), "Made with gpuport admin", now).await
+            let form =
+                frontend::Form::of([("label", "Made with gpuport admin".into()), ("scopes", scopes), ("days", days)]);
+            tokens::create(db, post, &operator, user.id(), &form, now).await
         }
         Command::ResetLink { user } => accounts::admin::reset_link(db, post, &operator, &user, now).await,
         Command::Recover { user, make_admin } => standing::recover(db, post, &operator, &user, make_admin, now).await,

@@ -1,7 +1,6 @@
 //! `gpuport sbatch`: Slurm's options and output, through the API.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use scheduler_bridge::problem::Edit;
@@ -9,16 +8,17 @@ use scheduler_bridge::recipe::export_entries;
 use scheduler_bridge::request::{JobRequest, Setting, options};
 use serde_json::{Value, json};
 
-use crate::api::Client;
+use crate::api::{Client, pause};
 
 const USAGE: &str = "Usage: gpuport sbatch [OPTION]... [SCRIPT [ARGUMENT]...]
 
-Submits SCRIPT, standard input or --wrap=COMMAND to the portal in GPUPORT_URL, with the token in GPUPORT_TOKEN.
+Submits SCRIPT, standard input or --wrap=COMMAND to the portal that you are logged in to.
 It takes the options of Slurm's sbatch, which override the script's #SBATCH lines. Among them:
 
   -G, --gpus=[TYPE:]N     -c, --cpus-per-task=N     --mem=SIZE        -t, --time=MINUTES|H:M:S|D-H
   -A, --account=PROJECT   -J, --job-name=NAME       -a, --array=0-9   -d, --dependency=afterok:ID
       --parsable          print the job's id alone
+      --json              print the job as JSON
       --test-only         say when it would start, and submit nothing
   -W, --wait              return when it has ended, with its exit code";
 /// These concern the command, and not the job.
@@ -30,7 +30,6 @@ const RIVALS: [&[&str]; 3] =
 const VARIABLES: &str = "ACCOUNT:account ARRAY_INX:array CONSTRAINT:constraint ERROR:error EXPORT:export GPUS:gpus \
     GPUS_PER_NODE:gpus-per-node GRES:gres JOB_NAME:job-name MEM_PER_CPU:mem-per-cpu MEM_PER_GPU:mem-per-gpu \
     MEM_PER_NODE:mem OUTPUT:output PARTITION:partition QOS:qos SIGNAL:signal TIMELIMIT:time";
-const POLLS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(5)];
 
 /// A name without a value stands for the variable of that name here.
 fn with_values(list: &str) -> String {
@@ -42,12 +41,20 @@ fn with_values(list: &str) -> String {
     export_entries(list).map(entry).collect::<Vec<_>>().join(",")
 }
 
-/// The options for the job, those for the command, and the words after them.
-fn read(mut words: &[String]) -> Result<(JobRequest, Vec<Setting>, &[String])> {
+/// The options for the job, those for the command, and the words after them. `flags` are those that sbatch lacks, each
+/// under its spelling and its name.
+pub fn read<'a>(
+    mut words: &'a [String],
+    flags: &[(&str, &'static str)],
+) -> Result<(JobRequest, Vec<Setting>, &'a [String])> {
     let (mut request, mut own) = (JobRequest::default(), Vec::new());
     while let Some(word) = words.first().filter(|word| word.starts_with('-') && *word != "-") {
         if word == "--" {
             return Ok((request, own, &words[1..]));
+        } else if let Some((_, option)) = flags.iter().find(|flag| flag.0 == word) {
+            own.push(Setting { option, value: None });
+            words = &words[1..];
+            continue;
         }
         let (settings, used) = options::read(words).map_err(anyhow::Error::msg)?;
         for Setting { option, value } in settings {
@@ -73,18 +80,32 @@ fn submission(request: &JobRequest, wrap: Option<&str>, rest: &[String]) -> Resu
         }
     };
     ensure!(!script.trim().is_empty(), "the script is empty");
+    Ok(with_options(json!({ "script": script, "arguments": arguments, "file": file }), request))
+}
+
+/// Adds the options, and the folder that the command was called in.
+pub fn with_options(mut submission: Value, request: &JobRequest) -> Value {
     let edits = request.settings().iter().flat_map(|Setting { option, value }| {
         let rivals =
             RIVALS.into_iter().filter(|group| group.contains(option)).flatten().filter(|rival| !request.has(rival));
         rivals.map(|rival| Edit::remove(rival)).chain([Edit::Set { option: (*option).into(), value: value.clone() }])
     });
     let directory = std::env::current_dir().ok().and_then(|directory| directory.into_os_string().into_string().ok());
-    let edits: Vec<_> = edits.collect();
-    Ok(json!({ "script": script, "edits": edits, "arguments": arguments, "file": file, "directory": directory }))
+    (submission["edits"], submission["directory"]) = (json!(Vec::from_iter(edits)), directory.into());
+    submission
+}
+
+/// A job could act as its owner with the token, and its script is stored.
+pub fn keep_token_out(client: &Client, what: &Value) -> Result<()> {
+    ensure!(
+        !what.to_string().contains(&client.token),
+        "this would give your API token to the job. Leave it out of --export, the script and its arguments"
+    );
+    Ok(())
 }
 
 /// Prints the problems and warnings in an answer. Returns whether it is free of problems.
-fn report(answer: &Value) -> bool {
+pub fn report(command: &str, answer: &Value) -> bool {
     let list = |problems: &Value| {
         Vec::from_iter(problems.as_array().into_iter().flatten().map(|each| each["message"].clone()))
     };
@@ -94,22 +115,21 @@ fn report(answer: &Value) -> bool {
         messages
             .iter()
             .filter_map(Value::as_str)
-            .for_each(|message| eprintln!("sbatch: {kind}: {}", crate::printable(message)));
+            .for_each(|message| eprintln!("{command}: {kind}: {}", crate::printable(message)));
     }
     errors.is_empty()
 }
 
 /// Asks for a job until it is `ready`. A restart of the portal is sat out.
-#[expect(clippy::disallowed_methods)]
-fn job_when(client: &Client, id: i64, ready: impl Fn(&Value) -> bool) -> (u16, Value) {
-    let mut pause = POLLS[0];
+pub fn job_when(client: &Client, id: i64, ready: impl Fn(&Value) -> bool) -> (u16, Value) {
+    let mut times = 0;
     loop {
         match client.call(&format!("/jobs/{id}"), None) {
             Ok(refusal @ (400..500, _)) => return refusal,
             Ok((200, job)) if ready(&job) || !job["ended_at"].is_null() => return (200, job),
-            _ => std::thread::sleep(pause),
+            _ => pause(times),
         }
-        pause = POLLS[1].min(pause * 2);
+        times += 1;
     }
 }
 
@@ -129,7 +149,7 @@ fn wait(client: &Client, first: i64) -> u8 {
         match job_when(client, id, is_other) {
             (200 | 404, job) if is_other(&job) => break,
             (200, job) => worst = worst.max(job["exit_code"].as_u64().map_or(1, |code| code as u8)),
-            (_, refusal) => return u8::from(!report(&refusal)),
+            (_, refusal) => return u8::from(!report("sbatch", &refusal)),
         }
     }
     worst
@@ -141,7 +161,7 @@ pub fn run(words: &[String]) -> Result<u8> {
         Some(format!("--{option}={}", std::env::var(format!("SBATCH_{name}")).ok().filter(|value| !value.is_empty())?))
     });
     let words: Vec<_> = inherited.chain(words.iter().cloned()).collect();
-    let (request, own, rest) = read(&words)?;
+    let (request, own, rest) = read(&words, &[("--json", "json")])?;
     let given = |option| own.iter().rfind(|setting| setting.option == option);
     if given("help").or(given("usage")).is_some() {
         println!("{USAGE}");
@@ -150,11 +170,17 @@ pub fn run(words: &[String]) -> Result<u8> {
         println!("gpuport {}", env!("CARGO_PKG_VERSION"));
         return Ok(0);
     }
-    let client = Client::from_environment()?;
+    let client = Client::from_environment(false)?;
     let submission = submission(&request, given("wrap").and_then(|wrap| wrap.value.as_deref()), rest)?;
-    let (_, answer) = client
-        .call(if given("test-only").is_some() { "/jobs/check" } else { "/jobs?brief=true" }, Some(&submission))?;
-    if !report(&answer) {
+    keep_token_out(&client, &submission)?;
+    let path = match (given("test-only"), given("json")) {
+        (Some(_), _) => "/jobs/check",
+        (None, Some(_)) => "/jobs",
+        (None, None) => "/jobs?brief=true",
+    };
+    let (_, answer) = client.call(path, Some(&submission))?;
+    given("json").inspect(|_| println!("{answer}"));
+    if !report("sbatch", &answer) {
         return Ok(1);
     } else if given("test-only").is_some() {
         let start = answer["estimated_start"]
@@ -166,6 +192,9 @@ pub fn run(words: &[String]) -> Result<u8> {
         return Ok(0);
     }
     let id = answer["id"].as_i64().context("the answer names no job")?;
+    if given("json").is_some() {
+        return Ok(if given("wait").is_some() { wait(&client, id) } else { 0 });
+    }
     let number = match answer.get("slurm_id") {
         Some(Value::Null) => slurm_id(&client, id)?,
         known => known.and_then(Value::as_i64).unwrap_or(id),

@@ -6,10 +6,12 @@ mod dom;
 mod form_check;
 mod live;
 mod stream;
+mod upload;
 mod zone;
 
 pub use form_check::FormCheck;
 pub use live::{LiveParts, LogTail};
+pub use upload::Uploader;
 pub use zone::BrowserZone;
 
 /// Wakes every island on the page. `module` holds the function that Leptos exports for each.

@@ -10,14 +10,14 @@ use web_sys::{EventSource, MessageEvent};
 
 use crate::dom::listen;
 
-/// Calls `receive` with each message, until the server sends the event `end`. `url` is asked for at each reopening.
-pub fn follow(url: impl Fn() -> String + 'static, receive: impl Fn(MessageEvent) + 'static) -> Result<(), JsValue> {
+/// Calls `receive` with each message, until the server sends the event `end`.
+pub fn follow(url: String, receive: impl Fn(MessageEvent) + 'static) -> Result<(), JsValue> {
     let (receive, ended) = (Rc::new(receive), Rc::new(Cell::new(false)));
     let open = RefCell::new(None::<EventSource>);
     let adjust = move || {
         open.take().inspect(EventSource::close);
         if !document().hidden() && !ended.get() {
-            let source = EventSource::new(&url())?;
+            let source = EventSource::new(&url)?;
             let (receive, ended, closing) = (receive.clone(), ended.clone(), source.clone());
             listen(&source, "message", move |event| receive(event.unchecked_into()))?;
             listen(&source, "end", move |_| {

@@ -1,8 +1,9 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// Has not yet followed the link in the confirmation mail.
@@ -19,7 +20,7 @@ pub enum Status {
     Imported,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Account {
     pub id: i64,
     pub username: String,
@@ -47,7 +48,7 @@ impl Account {
 }
 
 /// Mail that a user can do without. Mail about their account's security cannot be turned off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Topic {
     Jobs,
@@ -59,7 +60,7 @@ pub enum Topic {
     Digest,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct MailChoices {
     pub muted: Vec<Topic>,
     /// The `--mail-type` of a job that gives none.
@@ -68,7 +69,7 @@ pub struct MailChoices {
     pub pending_email: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SshKey {
     pub id: i64,
     pub label: String,
@@ -101,11 +102,43 @@ pub struct Providers {
     pub ldap: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ApiToken {
     pub id: i64,
     pub label: String,
+    pub scopes: Vec<Scope>,
     pub created_at: Time,
+    pub expires_at: Time,
+}
+
+/// What a token may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Read,
+    Jobs,
+    Files,
+    Manage,
+    Admin,
+}
+
+impl Scope {
+    pub const ALL: [Self; 5] = [Self::Read, Self::Jobs, Self::Files, Self::Manage, Self::Admin];
+    pub const USUAL: &str = "read,jobs,files";
+
+    pub fn name(self) -> &'static str {
+        ["read", "jobs", "files", "manage", "admin"][self as usize]
+    }
+
+    pub fn meaning(self) -> &'static str {
+        [
+            "see jobs, logs, projects and usage",
+            "submit and steer jobs, which can reach your files",
+            "read and change your files",
+            "make requests, and change projects and accounts",
+            "use your rights as an admin in those",
+        ][self as usize]
+    }
 }
 
 /// One rule of the password policy, and whether what was typed meets it.

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ pub enum MailHealth {
 }
 
 /// A mail that waits. Its text is never shown, since it may hold a link that works.
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct QueuedMail {
     pub id: i64,
     pub recipient: String,
@@ -23,7 +24,7 @@ pub struct QueuedMail {
     pub last_error: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct AuditEntry {
     pub id: i64,
     pub at: Time,

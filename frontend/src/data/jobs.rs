@@ -4,12 +4,13 @@ use scheduler_bridge::problem::Problem;
 use scheduler_bridge::rules::Needs;
 use scheduler_bridge::scheduler::{JobState, Reading, Silence};
 use scheduler_bridge::units::{GpuSeconds, JobId, MebiBytes, Minutes, Price};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Outage, Paged, Time};
 
 /// Who or what keeps a job from starting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Hold {
     Owner,
@@ -17,7 +18,7 @@ pub enum Hold {
     Funds,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Job {
     pub id: JobId,
     /// Nothing until Slurm has it. An array's tasks share it, and each has a raw id too.
@@ -108,7 +109,7 @@ impl Job {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct JobDetail {
     #[serde(flatten)]
     pub job: Job,
@@ -120,7 +121,7 @@ pub struct JobDetail {
 }
 
 /// A stretch of a job's output.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct LogPiece {
     /// The byte at which it starts.
     pub offset: u64,
@@ -129,6 +130,13 @@ pub struct LogPiece {
     pub text: String,
     /// The job has ended, and this is the last of its output.
     pub complete: bool,
+    /// Of the whole log so far, in bytes.
+    pub size: u64,
+}
+
+impl LogPiece {
+    /// The most that one holds.
+    pub const BYTES: u64 = 128 << 10;
 }
 
 /// Everything on a job's page that changes, but for the log.
@@ -142,10 +150,12 @@ pub struct JobProgress {
     /// That of `--chdir`.
     pub directory: Option<String>,
     pub no_requeue: bool,
+    /// For the owner of a running notebook: whether it can be opened yet.
+    pub notebook: Option<bool>,
 }
 
 /// What would happen if a request were submitted now.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Preview {
     pub accepted: bool,
     pub problems: Vec<Problem>,
@@ -163,7 +173,7 @@ pub struct Preview {
     pub wait_reason: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Queue {
     pub running: Vec<Job>,
     /// On a large cluster, more than are listed.
@@ -172,7 +182,7 @@ pub struct Queue {
     pub waiting_count: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Cluster {
     pub simulated: bool,
     /// Why no job can start, if none can.
@@ -183,7 +193,7 @@ pub struct Cluster {
     pub outages: Vec<Outage>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct GpuSupply {
     pub name: String,
     pub memory_gb: Option<u32>,
@@ -192,7 +202,7 @@ pub struct GpuSupply {
     pub free: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct NodeUse {
     pub name: String,
     /// Its place among the site's groups of like nodes.
@@ -209,7 +219,7 @@ pub struct NodeUse {
 }
 
 /// Of a card, or of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CardState {
     Free,
@@ -232,7 +242,7 @@ impl CardState {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct NodeDetail {
     #[serde(flatten)]
     pub node: NodeUse,
@@ -241,7 +251,7 @@ pub struct NodeDetail {
     pub jobs: Vec<Job>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct CardUse {
     pub index: u32,
     pub gpu_type: String,
@@ -255,7 +265,7 @@ pub struct CardUse {
     pub out_of_service: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SavedJob {
     pub id: i64,
     pub name: String,

@@ -3,13 +3,14 @@ use std::collections::BTreeMap;
 use scheduler_bridge::scheduler::{JobState, Reading, Silence};
 use scheduler_bridge::slurm::Finding;
 use scheduler_bridge::units::{GpuSeconds, MebiBytes};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Job, Time};
 use crate::ui::text::memory;
 
 /// A drain or, with times, a maintenance window.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Outage {
     pub id: i64,
     /// Every node, if none.
@@ -39,7 +40,7 @@ impl Outage {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct MachineState {
     /// Whether all jobs may reach it.
     pub internet: bool,
@@ -47,7 +48,7 @@ pub struct MachineState {
 }
 
 /// The readings from this time up to the next point's.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Point {
     pub at: Time,
     #[serde(flatten)]
@@ -55,7 +56,7 @@ pub struct Point {
 }
 
 /// What the sensors of an attempt's cards add up to, over the time that they were read.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GpuUse {
     pub measured_gpu_seconds: i64,
@@ -67,7 +68,7 @@ pub struct GpuUse {
     pub idle_for: BTreeMap<u32, i64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Attempt {
     pub number: u32,
     /// Nothing while it runs.
@@ -93,7 +94,7 @@ impl Attempt {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct History {
     /// The latest first.
     pub attempts: Vec<Attempt>,
@@ -102,7 +103,7 @@ pub struct History {
     pub readings: Vec<Point>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Storage {
     /// Nothing for a linked account.
     pub home_bytes: Option<u64>,
@@ -113,7 +114,7 @@ pub struct Storage {
     pub registries: Option<Vec<String>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Image {
     pub name: String,
     /// How a script asks for it.
@@ -122,7 +123,7 @@ pub struct Image {
     pub changed_at: Time,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct SlurmState {
     /// Its name and version.
     pub cluster: String,
@@ -144,7 +145,7 @@ pub struct SlurmState {
 }
 
 /// One line of a list of links.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct LinkRow {
     pub line: u32,
     pub unix_account: String,

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod admin;
+mod files;
 mod jobs;
 mod machine;
 mod projects;
@@ -11,10 +12,12 @@ mod wish;
 
 pub use accounts::*;
 pub use admin::*;
+pub use files::*;
 pub use jobs::*;
 pub use machine::*;
 pub use projects::*;
 pub use requests::*;
+use schemars::JsonSchema;
 use serde::Serialize;
 pub use usage::*;
 pub use wish::*;
@@ -22,7 +25,8 @@ pub use wish::*;
 pub type Time = chrono::DateTime<chrono::Utc>;
 
 /// One page of a list.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "PageOf{T}")]
 pub struct Paged<T> {
     pub items: Vec<T>,
     /// Pass this as `after` for the next page.

@@ -1,10 +1,11 @@
 use chrono_tz::Tz;
 use scheduler_bridge::units::GpuSeconds;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, Time};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Lead,
@@ -29,7 +30,7 @@ impl Role {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Project {
     #[serde(skip)]
     pub id: i64,
@@ -51,9 +52,8 @@ impl Project {
 }
 
 /// Amounts are GPU-seconds at the cards' prices, but for `raw`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Allocation {
-    #[serde(skip)]
     pub id: i64,
     pub starts_at: Time,
     pub ends_at: Time,
@@ -93,7 +93,7 @@ impl Allocation {
 }
 
 /// A ledger entry that a person decided.
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Adjustment {
     pub at: Time,
     pub kind: String,
@@ -103,7 +103,7 @@ pub struct Adjustment {
     pub note: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Invitation {
     pub id: i64,
     pub project: String,
@@ -117,7 +117,7 @@ pub struct Invitation {
 }
 
 /// A row of a class list, and what importing it does.
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ClassRow {
     pub line: u64,
     pub name: String,
@@ -129,14 +129,15 @@ pub struct ClassRow {
     pub note: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Enrolment {
     NewAccount,
     Joins,
     AlreadyMember,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Member {
     pub username: String,
     pub name: String,

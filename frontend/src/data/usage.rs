@@ -1,5 +1,6 @@
 use chrono::{Datelike, Days, Months, NaiveDate, Weekday};
 use chrono_tz::Tz;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Adjustment, Allocation, Facts};
@@ -7,7 +8,7 @@ use super::{Adjustment, Allocation, Facts};
 macro_rules! amounts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// What is summed. The order of the fields is part of the stored totals.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
         pub struct Amounts {
             $($(#[$doc])* pub $name: i64,)*
         }
@@ -77,7 +78,7 @@ impl Amounts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Dimension {
     #[default]
@@ -104,7 +105,7 @@ impl Dimension {
 }
 
 /// A first and a last day.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Period {
     pub from: NaiveDate,
     pub to: NaiveDate,
@@ -120,7 +121,7 @@ impl Period {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grain {
     Day,
@@ -151,7 +152,7 @@ impl Grain {
 }
 
 /// What a chart shows, and groups are ranked by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
     #[default]
@@ -176,7 +177,7 @@ impl Measure {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Group {
     pub name: String,
     pub amounts: Amounts,
@@ -220,11 +221,12 @@ pub struct BurnDown {
     pub left: Vec<i64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Statement {
     pub project: String,
     pub title: String,
     pub month: Period,
+    #[schemars(with = "String")]
     pub timezone: Tz,
     pub total: Amounts,
     pub members: Vec<Group>,

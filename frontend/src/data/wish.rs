@@ -4,6 +4,7 @@ use chrono::NaiveDate;
 use scheduler_bridge::network::Opening;
 use scheduler_bridge::rules::Raise;
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Role;
@@ -13,7 +14,7 @@ pub type Facts = Vec<(&'static str, String)>;
 /// The value of the field `project` that stands for none.
 pub const NO_PROJECT: &str = "-";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Account,
@@ -63,7 +64,7 @@ impl Kind {
 }
 
 /// The terms of an allocation. Days are the site's.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
     pub gpu_seconds: GpuSeconds,
     pub from: NaiveDate,
@@ -73,7 +74,7 @@ pub struct Grant {
     pub member_cap: Option<GpuSeconds>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Wish {
     Account { project: Option<String>, role: Role },

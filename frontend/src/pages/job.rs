@@ -7,14 +7,16 @@ use scheduler_bridge::host::Listing;
 use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::GpuSeconds;
 
+use super::folder::href;
 use super::job_history::history_cards;
 use crate::data::{Hold, Job, JobProgress, LogPiece};
 use crate::frame::{is_admin, username};
 use crate::ui::allocation::project_link;
 use crate::ui::form::{hidden, post_button, submit};
 use crate::ui::jobs::{estimate, gpus, state, time_limit, title};
+use crate::ui::screen::{output, stretch};
 use crate::ui::text::{bytes, counted, duration, memory, when};
-use crate::ui::{Card, Tone, button, facts, folded, group, heading, link, notice, quiet, two_lines};
+use crate::ui::{Card, Tone, button, card, facts, folded, group, heading, link, notice, quiet, two_lines};
 use crate::{Form, Page};
 
 pub(super) const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -70,11 +72,22 @@ fn orders(job: &Job, no_requeue: bool) -> Vec<AnyView> {
     buttons.flatten().collect()
 }
 
-fn summary(job: &Job, no_requeue: bool) -> AnyView {
+fn summary(job: &Job, no_requeue: bool, notebook: Option<bool>) -> AnyView {
+    let href = format!("/jobs/{}/notebook", job.id);
+    let open = (notebook == Some(true)).then(|| {
+        view! {
+            <a class="button primary" href=href target="_blank">
+                "Open JupyterLab"
+            </a>
+        }
+        .into_any()
+    });
+    let starting =
+        (notebook == Some(false)).then(|| notice(Tone::Neutral, "JupyterLab is starting. Its button appears here."));
     let extendable = job.state == JobState::Running && !job.cancel_requested && job.user == username();
     let more = extendable.then(|| button(format!("/requests/new/extension?job={}", job.id), "Ask for more time…"));
     let again = (!job.direct).then(|| button(format!("/jobs/new?from={}", job.id), "Run again…"));
-    let buttons = Some(group("buttons", more.into_iter().chain(again).chain(orders(job, no_requeue))));
+    let buttons = Some(group("buttons", open.into_iter().chain(more).chain(again).chain(orders(job, no_requeue))));
     let name = view! {
         <span>{title(job)}</span>
         {state(job)}
@@ -84,6 +97,7 @@ fn summary(job: &Job, no_requeue: bool) -> AnyView {
         <div class="stack" id="summary">
             {head}
             {explanation(job)}
+            {starting}
             {job.notice.clone().map(|said| notice(Tone::Neutral, said))}
         </div>
     }
@@ -160,16 +174,7 @@ fn errors_card(errors: Option<String>) -> AnyView {
         errors[errors.ceil_char_boundary(errors.len().saturating_sub(4096))..].lines().rev().take(20).collect();
     lines.reverse();
     let text = lines.join("\n");
-    let content = if text.is_empty() {
-        quiet("None.")
-    } else {
-        view! {
-            <pre class="script" tabindex="0">
-                {text}
-            </pre>
-        }
-        .into_any()
-    };
+    let content = if text.is_empty() { quiet("None.") } else { output(None, "script", "Errors", &text) };
     view! {
         <Card id="errors" title="Latest errors">
             {content}
@@ -179,27 +184,26 @@ fn errors_card(errors: Option<String>) -> AnyView {
 }
 
 fn files(job: &Job, listing: Listing, directory: Option<String>) -> AnyView {
-    let elsewhere = directory.map(|folder| format!("Its working folder is {folder}, whose files are not listed here."));
-    let none = if let Some(elsewhere) = &elsewhere {
-        elsewhere
-    } else if job.state.is_active() {
-        "What the job writes in its folder appears here."
-    } else {
-        "The job left no files."
-    };
-    let note = match (listing.files.is_empty(), listing.truncated) {
-        (_, true) => Some("The folder holds more than can be listed. Have the job pack its results with tar."),
-        (true, false) => Some(none),
-        (false, false) => None,
+    let own = job.user == username() && !listing.files.is_empty();
+    let folder = directory.is_none().then(|| format!("home/portal/jobs/{}", job.first())).filter(|_| own);
+    let browse = folder.map(|folder| link(href(&folder), "Open the folder"));
+    let note = match (directory, listing.truncated, listing.files.is_empty()) {
+        (Some(folder), truncated, _) => {
+            let rest = if truncated { " It holds more than can be looked through." } else { "" };
+            Some(format!("What was written in {folder} while the job ran.{rest}"))
+        }
+        (None, true, _) => Some("The folder holds more than can be listed here.".into()),
+        (None, _, true) if job.state.is_active() => Some("What the job writes in its folder appears here.".into()),
+        (None, _, empty) => empty.then(|| "The job left no files.".into()),
     };
     let note = note.map(quiet);
     let rows = listing.files.into_iter().map(|file| {
-        let href = format!("/jobs/{}/files/{}", job.id, utf8_percent_encode(&file.path, PATH));
-        view! { <li>{link(href, file.path)}<span class="minor number">{bytes(file.bytes)}</span></li> }
+        let address = format!("/jobs/{}/files/{}", job.id, utf8_percent_encode(&file.path, PATH));
+        view! { <li>{link(address, file.path)}<span class="minor number">{bytes(file.bytes)}</span></li> }
     });
     let rows = rows.collect_view();
     view! {
-        <Card id="files" title="Files">
+        <Card id="files" title="Files" aside=browse>
             <ul class="files">{rows}</ul>
             {note}
         </Card>
@@ -207,9 +211,11 @@ fn files(job: &Job, listing: Listing, directory: Option<String>) -> AnyView {
     .into_any()
 }
 
-pub fn parts(JobProgress { job, history, files: listing, errors, directory, no_requeue }: JobProgress) -> AnyView {
+pub fn parts(
+    JobProgress { job, history, files: listing, errors, directory, no_requeue, notebook }: JobProgress,
+) -> AnyView {
     vec![
-        summary(&job, no_requeue),
+        summary(&job, no_requeue, notebook),
         errors_card(errors),
         history_cards(&job, history),
         details(&job),
@@ -219,30 +225,20 @@ pub fn parts(JobProgress { job, history, files: listing, errors, directory, no_r
 }
 
 pub fn page(
-    JobProgress { job, history, files: listing, errors, directory, no_requeue }: JobProgress,
+    JobProgress { job, history, files: listing, errors, directory, no_requeue, notebook }: JobProgress,
     script: String,
     log: LogPiece,
 ) -> Page {
     let id = job.id;
-    let cut =
-        (log.offset > 0).then(|| view! { <p class="minor">"This is the end of the log. Download it to read all."</p> });
     let whole = (log.next_offset > 0).then(|| link(format!("/jobs/{id}/output"), "Download"));
     let live = job.state.is_active().then(|| {
         view! {
             <LiveParts url=format!("/live/jobs/{id}") />
-            <LogTail url=format!("/live/jobs/{id}/log") offset=log.next_offset />
+            {(log.next_offset + 4 >= log.size)
+                .then(|| view! { <LogTail url=format!("/live/jobs/{id}/log?offset={}", log.offset) /> })}
         }
     });
-    // The leading line break is dropped by the parser, which leaves the element empty if the log is.
-    let text = format!("\n{}", log.text);
-    let log = view! {
-        <Card title="Log" aside=whole>
-            {cut}
-            <pre id="log" class="log" role="log" aria-label="Log" tabindex="0">
-                {text}
-            </pre>
-        </Card>
-    };
+    let log = card("Log", whole, [stretch(&log).into_any(), output(Some("log"), "log", "Log", &log.text)]);
     let script = match job.direct {
         true if job.imported => quiet("It is part of an imported history, which has no scripts, logs or files."),
         true => quiet("It was submitted to Slurm directly, so the portal does not have its script."),
@@ -254,7 +250,7 @@ pub fn page(
         .into_any(),
     };
     let body = view! {
-        {summary(&job, no_requeue)}
+        {summary(&job, no_requeue, notebook)}
         <div class="split">
             <div class="stack">
                 {(!job.imported).then_some(log)} {errors_card(errors)} {history_cards(&job, history)}

@@ -3,11 +3,12 @@
 use leptos::prelude::*;
 
 use super::account::{account_heading, log_in_again};
-use crate::data::{ApiToken, SshKey};
-use crate::ui::form::{post_button, press, submit};
+use crate::data::{ApiToken, Scope, SshKey};
+use crate::frame::{frame, is_admin};
+use crate::ui::form::{post_button, submit};
 use crate::ui::table::{Column, table};
 use crate::ui::text::moment;
-use crate::ui::{card, group, quiet, secret, two_lines};
+use crate::ui::{card, group, link, quiet, secret, two_lines};
 use crate::{Form, Page};
 
 pub struct Keys {
@@ -28,19 +29,34 @@ pub(super) fn removable(heading: &'static str, rows: Vec<Vec<AnyView>>) -> AnyVi
 fn tokens(tokens: Vec<ApiToken>, form: &Form) -> AnyView {
     let row = |token: ApiToken| {
         let revoke = post_button(format!("/account/tokens/{}/revoke", token.id), Vec::new(), "Revoke", "");
-        vec![two_lines(token.label, format!("Made {}", moment(token.created_at))), revoke]
+        let scopes = Vec::from_iter(token.scopes.iter().map(|scope| scope.name())).join(", ");
+        let end = if token.expires_at > frame().now { "until" } else { "expired" };
+        vec![two_lines(token.label, format!("{scopes}; {end} {}", moment(token.expires_at))), revoke]
     };
     let about = view! {
         <p class="quiet">
-            "A script with a token acts as you. It sends "<code>"Authorization: Bearer TOKEN"</code>" to "
-            <code>"/api/v1"</code>"."
+            "A token acts as you: in "<code>"gpuport login"</code>", and in a script that calls "
+            {link("/api", "the API")}"."
         </p>
     };
-    let make = form.posting(
-        "/account/tokens",
-        "inline",
-        [form.field("label", "Name of a new token").text(), press("Make token", "")],
-    );
+    let mut form = form.clone();
+    if form.get("scopes").is_none() {
+        form.set("scopes", Scope::USUAL);
+    }
+    let scopes = Scope::ALL.into_iter().filter(|scope| *scope != Scope::Admin || is_admin());
+    let fields = [
+        form.field("label", "Name of a new token").text(),
+        form.field("scopes", "It may")
+            .several(scopes.map(|scope| (scope.name().into(), format!("{}: {}", scope.name(), scope.meaning())))),
+        form.field("days", "It lasts").default(90).select([
+            ("1", "A day"),
+            ("30", "30 days"),
+            ("90", "90 days"),
+            ("366", "A year"),
+        ]),
+        submit("Make token"),
+    ];
+    let make = form.posting("/account/tokens", "stack", fields);
     card("API tokens", None, [about.into_any(), removable("Token", tokens.into_iter().map(row).collect()), make])
 }
 

@@ -9,6 +9,7 @@ pub mod form;
 pub mod jobs;
 pub mod plots;
 pub mod requests;
+pub mod screen;
 pub mod table;
 pub mod text;
 pub mod wish_fields;

@@ -56,11 +56,22 @@ fn render<'a>(preset: &'a Preset, values: &'a Values) -> Rendered {
     preset.render(|field| values.get(&preset.key(field)).map(String::as_str))
 }
 
+/// A preset with no GPU takes them away when it is chosen, and gives one back when it is left.
+fn with_gpus_of_preset(site: &Site, typed: &Values, was: &Values) -> Values {
+    let lacks = |values: &Values| site.preset(get(values, "preset")).map(|preset| preset.no_gpu);
+    let gpus = match (lacks(was), lacks(typed)) {
+        (None | Some(false), Some(true)) => Some("0"),
+        (Some(true), Some(false)) if get(typed, "gpus") == "0" => Some("1"),
+        _ => None,
+    };
+    typed.clone().into_iter().chain(gpus.map(|gpus| ("gpus".into(), gpus.into()))).collect()
+}
+
 impl Draft {
     /// `typed` is what the form holds now, and `was` what it held when it was last in step with `script`.
     /// `fix` is the fix that was clicked, which also settles every contradiction in the script's favour.
     pub fn new(site: &Site, script: &str, typed: &Values, was: &Values, fix: Option<&[Edit]>) -> Self {
-        let mut values = was.clone();
+        let (mut values, typed) = (was.clone(), &with_gpus_of_preset(site, typed, was));
         values.extend(typed.clone());
         let mut draft = Self { script: Script::read(script, site), was: values.clone(), values, problems: Vec::new() };
         if draft.script.text().is_empty() {

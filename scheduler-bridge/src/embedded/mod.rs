@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 pub(crate) use hardware::system_program;
 pub use hardware::{Device, HardwareError, Machine, detect};
 use queue::{Queue, Start};
+pub use sandbox::LOGIN_FOLDER;
 pub(crate) use sandbox::{SYSTEM, SYSTEM_PATH};
 use spool::Orders;
 pub(crate) use spool::{Launch, Spool};
@@ -27,7 +28,7 @@ pub(crate) use supervisor::{Cgroups, Supervisor, clear};
 use tokio::sync::{mpsc, watch};
 
 use crate::host::{Host, Worker};
-use crate::network::Access;
+use crate::network::{Access, Index};
 use crate::scheduler::{Cancel, CardReading, Conditions, Event, Outage, Outlook, PastUse, Run, Scheduler, Ticket};
 use crate::units::{JobId, MebiBytes, Minutes};
 
@@ -85,7 +86,9 @@ impl State {
         let permits = self.conditions.permits.iter().filter(|(user, project, _)| {
             project.as_ref().map_or(*user == ticket.owner.id, |project| *project == ticket.needs.account)
         });
-        Access { internet: self.conditions.internet, permits: permits.map(|(.., permit)| permit.clone()).collect() }
+        let index = self.conditions.package_index.as_ref().and_then(|url| Index::for_job(url, &ticket.script));
+        let permits = permits.map(|(.., permit)| permit.clone()).chain(index.as_ref().map(Index::permit)).collect();
+        Access { internet: self.conditions.internet, permits, index }
     }
 
     fn rest(&mut self, worker: Worker) {

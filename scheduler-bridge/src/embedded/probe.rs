@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::{Embedded, Launch, Orders, Start, State};
-use crate::host::Owner;
+use crate::host::{Owner, Spot};
 use crate::rules::Needs;
 use crate::scheduler::{JobState, Placement, Ticket};
 use crate::units::{JobId, MebiBytes, Minutes};
@@ -70,7 +70,7 @@ impl Embedded {
             Err(error) => error.to_string(),
         };
         let mut printed = String::new();
-        if let Ok(log) = self.0.host.read(&owner, LOG).await {
+        if let Ok(log) = self.0.host.read(&Spot::in_home(&owner, LOG)).await {
             let _ = log.take(500).read_to_string(&mut printed);
         }
         let cause = if printed.is_empty() { reason } else { printed };

@@ -39,9 +39,14 @@ pub(crate) fn used(folder: &Path) -> u64 {
         .map_or(0, |disk| (disk.f_blocks - disk.f_bfree) * disk.f_frsize)
 }
 
-pub(crate) fn check_room(folder: &Path) -> io::Result<()> {
+/// What may be filled, so that jobs can still start.
+pub(crate) fn free(folder: &Path) -> io::Result<u64> {
     let disk = statvfs(folder)?;
-    if disk.f_bavail * disk.f_frsize < ROOM_BYTES { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    Ok((disk.f_bavail * disk.f_frsize).saturating_sub(ROOM_BYTES))
+}
+
+pub(crate) fn check_room(folder: &Path) -> io::Result<()> {
+    if free(folder)? == 0 { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
 }
 
 pub(crate) fn remove_all(folder: &Path) -> io::Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! They share one Unix socket that has no name, so nobody else can connect. Over it the server sends the end of a fresh
 //! socket, and the helper, which has one thread, forks a worker for that. So no supervisor has to load a program.
-//! A question to a worker is the lock on the spool and a line with the verb; its answer a descriptor and a line.
+//! A question to a worker is a descriptor, such as the lock on the spool, and a line with the verb; its answer a descriptor and a line.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -25,7 +25,10 @@ use super::verbs::{Answer, Verb, Verbs};
 const MAX_VERB_BYTES: u64 = 8 << 20;
 
 /// The kinds of error that the server tells apart.
-const KINDS: [ErrorKind; 7] = [
+const KINDS: [ErrorKind; 10] = [
+    ErrorKind::AlreadyExists,
+    ErrorKind::InvalidData,
+    ErrorKind::QuotaExceeded,
     ErrorKind::ResourceBusy,
     ErrorKind::NotFound,
     ErrorKind::PermissionDenied,
@@ -79,16 +82,15 @@ fn write_line(mut stream: &UnixStream, value: &impl Serialize) -> io::Result<()>
 
 /// Returns whether this process is fit for another question.
 fn answer(verbs: &Verbs, stream: &UnixStream) -> io::Result<bool> {
-    let Some(lock) = receive(stream.as_fd())? else { return Ok(false) };
+    let Some(given) = receive(stream.as_fd())? else { return Ok(false) };
     let (verb, mut supervisor) = (read_line(stream.take(MAX_VERB_BYTES))?, None);
-    let (descriptor, reply) = match verbs.perform(verb, &mut supervisor) {
+    let (descriptor, reply) = match verbs.perform(verb, given, &mut supervisor) {
         Ok(answer) => (answer.descriptor, Ok(answer.value)),
         Err(error) => {
             let kind = KINDS.iter().position(|kind| *kind == error.kind());
             (None, Err(Failure { kind, message: error.to_string() }))
         }
     };
-    drop(lock);
     // A job that is on record starts, even if the server has died meanwhile.
     let _ = send(stream.as_fd(), descriptor.as_ref().map(AsFd::as_fd)).and(write_line(stream, &reply));
     drop(descriptor);
@@ -104,9 +106,14 @@ impl Worker {
         send(helper.as_fd(), Some(theirs.as_fd())).map(|()| Self(ours))
     }
 
-    /// The outer error means that the worker is gone. It keeps the `lock` until it has done as it was asked.
-    pub(super) fn ask(&self, verb: &Verb, lock: Option<BorrowedFd>) -> io::Result<io::Result<Answer>> {
-        send(self.0.as_fd(), lock).and_then(|()| write_line(&self.0, verb))?;
+    /// It keeps what it is `given` until it has done as it was told.
+    pub(super) fn tell(&self, verb: &Verb, given: Option<BorrowedFd>) -> io::Result<()> {
+        send(self.0.as_fd(), given).and_then(|()| write_line(&self.0, verb))
+    }
+
+    /// The outer error means that the worker is gone.
+    pub(super) fn ask(&self, verb: &Verb, given: Option<BorrowedFd>) -> io::Result<io::Result<Answer>> {
+        self.tell(verb, given)?;
         let descriptor = receive(self.0.as_fd())?.ok_or_else(|| io::Error::other("the helper did not answer"))?;
         Ok(read_line::<Result<_, Failure>>(&self.0)?.map(|value| Answer { descriptor, value }).map_err(|failure| {
             io::Error::new(

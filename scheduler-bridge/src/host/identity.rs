@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use nix::unistd::{Group, User, getgrouplist};
-use rustix::process::{Gid, Uid, getegid, geteuid};
+use rustix::fs::Mode;
+use rustix::process::{Gid, Uid, getegid, geteuid, umask};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
 
@@ -160,7 +161,7 @@ pub(crate) struct Identity {
     pub gid: u32,
     /// Further groups to take, if ids are switched at all.
     groups: Option<Vec<u32>>,
-    pub(super) linked: bool,
+    pub linked: bool,
     home: PathBuf,
     /// Each project's name and shared folder.
     pub projects: Vec<(String, PathBuf)>,
@@ -259,6 +260,21 @@ impl Identity {
         set_thread_res_gid(None, Gid::ROOT, None)?;
         set_thread_groups(&[])?;
         outcome
+    }
+
+    /// The group is the owner's own, except in project folders, where it is the project's.
+    pub fn set_umask(&self) {
+        umask(Mode::from_raw_mode(if self.gid == self.uid { 0o007 } else { 0o027 }));
+    }
+
+    /// Gives this thread the owner's rights for good. Its real uid is nobody's, so that the owner cannot signal it.
+    pub(super) fn adopt(&self) -> io::Result<()> {
+        self.set_umask();
+        let Some(groups) = self.groups() else { return Ok(()) };
+        let (gid, nobody) = (Gid::from_raw(self.gid), Uid::from_raw(65534));
+        set_thread_groups(&groups)?;
+        set_thread_res_gid(gid, gid, gid)?;
+        Ok(set_thread_res_uid(nobody, Uid::from_raw(self.uid), nobody)?)
     }
 
     /// What makes a child the owner's for good. It makes plain system calls, and neither allocates nor locks.

@@ -3,11 +3,14 @@
 //! The server only asks, and a helper process answers. Started as root, that stays root, and each owner has a uid of
 //! their own. Started by an ordinary user, all is done under that user's uid.
 
+mod archive;
 pub(crate) mod disk;
 mod files;
+mod folders;
 mod helper;
 mod identity;
 mod mounts;
+mod places;
 mod provision;
 mod shelf;
 mod start;
@@ -17,23 +20,27 @@ mod verbs;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-pub use files::{Entry, Listing};
+pub use archive::{Unpacked, stem_of_archive};
+pub use files::{Entry, Listing, Window, shown};
 pub(crate) use files::{make_folder, open_regular};
+pub use folders::{Folder, Item, ItemKind};
 pub(crate) use helper::Worker;
 pub use helper::serve as serve_helper;
 pub(crate) use identity::Identity;
 pub use identity::{Owner, uid_of};
+pub use places::{Place, Spot};
 pub use provision::Person;
 pub(crate) use shelf::Shelf;
 pub use start::{DataDir, StartError};
-pub use storage::{CachedImage, Storage};
-use verbs::{Access, Answer, Verb};
+pub use storage::{CachedImage, Fill, Storage};
+use verbs::{Answer, Verb};
 
 use crate::embedded::{Launch, system_program};
 use crate::site::Engine;
-use crate::slurm::{Batch, Receipt};
+use crate::slurm::{Batch, Receipt, Step};
 use crate::units::JobId;
 
 const UNLINKED: &str = "the account is linked to no Unix account on the cluster";
@@ -83,42 +90,8 @@ impl Host {
         self.ask(Verb::Provision(person)).await.map(drop)
     }
 
-    /// Checks that jobs can run as `owner`.
-    pub async fn check(&self, owner: &Owner) -> io::Result<()> {
-        self.open(owner, "", Access::Home).await.map(drop)
-    }
-
-    /// Opens a regular file. Like every path here, `path` cannot lead out of the owner's home.
-    pub async fn read(&self, owner: &Owner, path: &str) -> io::Result<File> {
-        self.open(owner, path, Access::Read).await?.file()
-    }
-
-    /// The same, unless `path` is a full one.
-    pub async fn read_log(&self, owner: &Owner, path: &str) -> io::Result<File> {
-        self.open(owner, path, if path.starts_with('/') { Access::ReadAnywhere } else { Access::Read }).await?.file()
-    }
-
-    /// Makes a new executable file, and the folders above it.
-    pub async fn create(&self, owner: &Owner, path: &str) -> io::Result<File> {
-        self.open(owner, path, Access::Create).await?.file()
-    }
-
-    /// Removes a file, and its folder if that is then empty.
-    pub async fn remove(&self, owner: &Owner, path: &str) -> io::Result<()> {
-        self.open(owner, path, Access::Remove).await.map(drop)
-    }
-
-    pub async fn list(&self, owner: &Owner, path: &str) -> io::Result<Listing> {
-        self.open(owner, path, Access::List).await?.value()
-    }
-
     pub async fn storage(&self, owner: &Owner) -> io::Result<Storage> {
         self.ask(Verb::Measure(owner.clone())).await?.value()
-    }
-
-    /// How many of `wanted` bytes the owner's home has room for.
-    pub async fn room(&self, owner: &Owner, quota: u64, wanted: u64) -> io::Result<u64> {
-        self.ask(Verb::Room { owner: owner.clone(), quota, wanted }).await?.value()
     }
 
     pub async fn delete_image(&self, owner: &Owner, name: &str) -> io::Result<()> {
@@ -134,6 +107,12 @@ impl Host {
             Ok(Err(cause)) => Receipt::Refused(format!("It could not be handed to Slurm: {cause}.")),
             Err(cause) => Receipt::Unknown(cause.to_string()),
         }
+    }
+
+    /// Has a worker run the interactive step of one of Slurm's jobs, and returns the way to it.
+    pub fn attend(&self, step: Step) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        Worker::start(&self.0.socket)?.tell(&Verb::Attend(step), Some(theirs.as_fd())).map(|()| ours)
     }
 
     /// Starts a job's supervisor, unless that job was started before. It is the `idle` worker, if that is still there.
@@ -154,17 +133,13 @@ impl Host {
         self.ask(Verb::Clear(job)).await.map(drop)
     }
 
-    async fn open(&self, owner: &Owner, path: &str, access: Access) -> io::Result<Answer> {
-        match owner.link {
-            Some(_) if !self.can_link() => return Err(identity::refusal(identity::NEEDS_ROOT.into())),
-            None if self.0.engine == Engine::Slurm => return Err(identity::refusal(UNLINKED.into())),
-            _ => {}
-        }
-        self.ask(Verb::Open { owner: owner.clone(), path: path.into(), access }).await
+    async fn ask(&self, verb: Verb) -> io::Result<Answer> {
+        self.ask_with(verb, None).await
     }
 
-    async fn ask(&self, verb: Verb) -> io::Result<Answer> {
+    async fn ask_with(&self, verb: Verb, given: Option<OwnedFd>) -> io::Result<Answer> {
         let channel = self.0.clone();
-        tokio::task::spawn_blocking(move || Worker::start(&channel.socket)?.ask(&verb, None)?).await?
+        let ask = move || Worker::start(&channel.socket)?.ask(&verb, given.as_ref().map(AsFd::as_fd))?;
+        tokio::task::spawn_blocking(ask).await?
     }
 }

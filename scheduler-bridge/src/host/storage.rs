@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Shelf, disk};
+use super::{Identity, Place, Shelf, disk};
 
 /// More than a quota holds of real images.
 const MAX_IMAGES: usize = 500;
@@ -38,12 +38,25 @@ pub(super) fn measure(identity: &Identity, shelf: &Shelf) -> Storage {
     Storage { home_bytes: (!identity.linked).then(|| disk::size_of(&[identity.home().into()])), images }
 }
 
-/// What a quota leaves of a managed home. While the whole disk holds less than the quota, nothing need be measured.
-pub(super) fn room(identity: &Identity, shelf: &Shelf, quota: u64, wanted: u64) -> u64 {
-    if identity.linked || disk::used(identity.home()).saturating_add(wanted) <= quota {
-        return wanted;
-    }
-    quota.saturating_sub(disk::size_of(&identity.counted_folders(shelf))).min(wanted)
+/// How full a place is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Fill {
+    pub used: u64,
+    /// On its disk.
+    pub free: u64,
+    /// It is the site's own affair, so `used` is that of its whole file system.
+    pub whole_disk: bool,
+}
+
+pub(super) fn fill(identity: &Identity, shelf: &Shelf, place: &Place) -> io::Result<Fill> {
+    let folder = place.folder(identity, shelf)?;
+    let (used, free) = identity.as_owner(|| Ok((disk::used(&folder), disk::free(&folder)?)))?;
+    let counted = match place {
+        Place::Home if !identity.linked => identity.counted_folders(shelf),
+        Place::Project(..) | Place::Scratch(_) => vec![folder],
+        Place::Home | Place::Site(_) => return Ok(Fill { used, free, whole_disk: true }),
+    };
+    Ok(Fill { used: disk::size_of(&counted), free, whole_disk: false })
 }
 
 pub(super) fn delete_image(identity: &Identity, shelf: &Shelf, name: &str) -> io::Result<()> {

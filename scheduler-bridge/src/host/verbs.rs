@@ -5,39 +5,29 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cap_std::fs::OpenOptions;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::identity::{Identity, Owner, Policy};
+use super::places::{self, Access, Spot};
 use super::provision::{self, Person};
-use super::{Shelf, files, storage};
+use super::{Shelf, storage};
 use crate::embedded::{Cgroups, Launch, Spool, Supervisor, clear};
-use crate::slurm::Batch;
+use crate::slurm::{Batch, Step};
 use crate::units::JobId;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Verb {
     Spawn(Box<Launch>),
     Clear(JobId),
-    Open { owner: Owner, path: String, access: Access },
+    Open(Spot, Access),
     Measure(Owner),
-    Room { owner: Owner, quota: u64, wanted: u64 },
+    Fill(Spot),
     DeleteImage(Owner, String),
     Provision(Person),
     Submit(Box<Batch>),
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Access {
-    Home,
-    Read,
-    /// By a full path, for a linked account.
-    ReadAnywhere,
-    Create,
-    Remove,
-    List,
+    Attend(Step),
 }
 
 #[derive(Default)]
@@ -51,7 +41,11 @@ impl Answer {
         Self { descriptor, ..Self::default() }
     }
 
-    fn of(value: impl Serialize) -> io::Result<Self> {
+    pub fn holding(descriptor: OwnedFd) -> Self {
+        Self::with(Some(descriptor))
+    }
+
+    pub fn of(value: impl Serialize) -> io::Result<Self> {
         Ok(Self { descriptor: None, value: serde_json::to_value(value)? })
     }
 
@@ -82,8 +76,13 @@ impl Verbs {
         Ok(Self { spool: Spool::open(here)?, shelf: Shelf::open(as_root, cgroups.is_some())?, cgroups, root })
     }
 
-    /// After a spawn, this process is to become the `supervisor`.
-    pub fn perform(&self, verb: Verb, supervisor: &mut Option<Supervisor>) -> io::Result<Answer> {
+    /// After a spawn, this process is to become the `supervisor`. A descriptor that is `given` stays open until the end.
+    pub fn perform(
+        &self,
+        verb: Verb,
+        given: Option<OwnedFd>,
+        supervisor: &mut Option<Supervisor>,
+    ) -> io::Result<Answer> {
         let shelf = &self.shelf;
         match verb {
             Verb::Spawn(launch) => {
@@ -97,9 +96,7 @@ impl Verbs {
             Verb::Clear(job) if self.spool.watch(job)?.is_some() => Err(io::Error::other("the job is running")),
             Verb::Clear(job) => Answer::of(clear(shelf, self.cgroups.as_ref(), job)?),
             Verb::Measure(owner) => Answer::of(storage::measure(&self.identify(&owner)?, shelf)),
-            Verb::Room { owner, quota, wanted } => {
-                Answer::of(storage::room(&self.identify(&owner)?, shelf, quota, wanted))
-            }
+            Verb::Fill(spot) => Answer::of(storage::fill(&self.identify(&spot.owner)?, shelf, &spot.place)?),
             Verb::DeleteImage(owner, name) => Answer::of(storage::delete_image(&self.identify(&owner)?, shelf, &name)?),
             Verb::Provision(person) => {
                 let (policy, mounts) = self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
@@ -108,19 +105,11 @@ impl Verbs {
                 Answer::of(provision::run(&policy.provision, &person)?)
             }
             Verb::Submit(batch) => Answer::of(batch.submit(|owner| self.identify(owner)?.only_linked())?),
-            Verb::Open { owner, path, access: Access::ReadAnywhere } => {
-                let identity = self.identify(&owner)?.only_linked()?;
-                identity.as_owner(|| files::read_anywhere(&path)).map(|file| Answer::with(Some(file)))
+            Verb::Attend(step) => {
+                let caller = given.ok_or(io::ErrorKind::InvalidInput)?.into();
+                Answer::of(step.attend(&self.identify(&step.owner)?.only_linked()?, caller)?)
             }
-            Verb::Open { owner, path, access } => self.identify(&owner)?.in_home(|home| match access {
-                Access::Home => Ok(Answer::default()),
-                Access::Read | Access::ReadAnywhere => {
-                    Ok(Answer::with(Some(files::open_regular(&home, &path, OpenOptions::new().read(true))?)))
-                }
-                Access::Create => Ok(Answer::with(Some(files::create(&home, &path)?))),
-                Access::Remove => Answer::of(files::remove(&home, &path)?),
-                Access::List => Answer::of(files::list(&home, &path)?),
-            }),
+            Verb::Open(spot, access) => places::perform((&self.identify(&spot.owner)?, shelf), spot, access, given),
         }
     }
 

@@ -40,7 +40,7 @@ pub enum Takes {
     Nothing,
 }
 
-fn all() -> impl Iterator<Item = (&'static str, Takes)> {
+pub fn all() -> impl Iterator<Item = (&'static str, Takes)> {
     static ALL: LazyLock<Vec<(&str, Takes)>> = LazyLock::new(|| {
         let lists = [(WITH_VALUE, Takes::Value), (WITH_OPTIONAL_VALUE, Takes::OptionalValue), (FLAGS, Takes::Nothing)];
         lists.into_iter().flat_map(|(names, takes)| names.split(' ').map(move |name| (name, takes))).collect()

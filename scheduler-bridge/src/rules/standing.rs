@@ -48,7 +48,7 @@ impl Funds {
 }
 
 /// Limits that are higher than the site's. None of them ever lowers one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Raise {
     /// For one job, whatever its partition, GPU type or QoS allows, in time or in GPU-hours.

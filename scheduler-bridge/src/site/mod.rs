@@ -48,6 +48,7 @@ pub struct Site {
     pub name: Option<String>,
     pub scheduler: Engine,
     pub slurm: SlurmSettings,
+    pub folders: Folders,
     /// Where days and months begin. The machine's own zone, if not given.
     pub timezone: Option<Tz>,
     /// To people outside the job's project.
@@ -60,6 +61,8 @@ pub struct Site {
     pub other_gres: Vec<String>,
     /// Software and data-set folders that every job may read.
     pub read_only: Vec<PathBuf>,
+    /// Where pip looks. Jobs that install packages reach it, whatever else is closed to them.
+    pub package_index: Option<url::Url>,
     pub limits: Limits,
     pub executor: Executor,
     pub gpus: BTreeMap<String, GpuType>,
@@ -77,6 +80,14 @@ pub enum Engine {
     #[default]
     Embedded,
     Slurm,
+}
+
+/// On a cluster. `{user}` stands for the Unix account, and `{project}` for the project's name.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Folders {
+    pub project: Option<String>,
+    pub scratch: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -130,7 +141,7 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
     Fp64,

@@ -10,7 +10,7 @@ use crate::problem::{Edit, Problem, brief};
 use crate::request::options;
 use crate::script::{Reader, quote};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, serde::Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Preset {
     pub id: String,
@@ -18,6 +18,8 @@ pub struct Preset {
     pub description: String,
     /// Takes a built-in preset off the form.
     pub hidden: bool,
+    /// Choosing it takes the job's GPUs away.
+    pub no_gpu: bool,
     /// Commands, in which `{{name}}` stands for a field, and `{{name.last}}` for the last index of its words.
     #[serde(deserialize_with = "lines")]
     script: String,
@@ -30,7 +32,7 @@ fn lines<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     Ok(String::deserialize(from)?.lines().collect::<Vec<_>>().join("\n"))
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, serde::Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Field {
     pub name: String,
@@ -44,8 +46,9 @@ pub struct Field {
     pub choices: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "FieldKind")]
 pub enum Kind {
     /// One word, whatever it holds.
     #[default]

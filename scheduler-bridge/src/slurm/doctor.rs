@@ -15,7 +15,7 @@ use crate::units::Minutes;
 
 const OLDEST: (u32, u32) = (22, 5);
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Finding {
     /// Until it is mended, the portal cannot count right, or must not set limits. Otherwise it is a warning.
     pub grave: bool,

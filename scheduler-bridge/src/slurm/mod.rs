@@ -11,6 +11,7 @@ mod orders;
 pub mod plan;
 mod reasons;
 mod setup;
+mod step;
 mod submit;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,9 @@ pub use doctor::Finding;
 pub use jobs::{Ended, Key, Phase, Queued, Sighting};
 pub use nodes::Node;
 pub use orders::Order;
+pub use reasons::code_of;
 pub use setup::Setup;
+pub use step::Step;
 pub use submit::{Batch, Receipt, script_path};
 pub use tres::{Card, Tres, UNTYPED};
 

@@ -47,6 +47,12 @@ fn node([name, _, state, cpus, memory, used, cards, cards_used, features, reason
 }
 
 impl Commands {
+    /// The host name or address under which Slurm itself reaches a node.
+    pub async fn address_of(self, node: &str) -> Result<String, Failure> {
+        let text = self.ask(&format!("sinfo --all --Node --noheader --format=%o --nodes={node}")).await?;
+        text.split_whitespace().next().map(String::from).ok_or_else(|| Failure::unreadable("sinfo", &text))
+    }
+
     pub async fn nodes(self) -> Result<Vec<Node>, Failure> {
         let mark = fresh_mark();
         let format: Vec<_> = FIELDS.split(' ').map(|field| format!("{field}:{mark}")).collect();

@@ -28,6 +28,23 @@ const REASONS: [(&str, &str); 21] = [
     ("Prolog", "Its nodes are being prepared"),
 ];
 
+/// Each code with words of the embedded executor's. Those that quote an admin come first.
+const EMBEDDED: [(&str, &str); 13] = [
+    ("ReqNodeNotAvail", "out of service"),
+    ("ReqNodeNotAvail", "maintenance"),
+    ("Resources", "to come free"),
+    ("Resources", "power cap"),
+    ("Priority", "behind other jobs"),
+    ("Priority", "kept for a job ahead"),
+    ("Dependency", "It depends on"),
+    ("BeginTime", "start time has not come"),
+    ("JobArrayTaskLimit", "Its array runs"),
+    ("QOSMaxGRESPerUser", "GPUs running"),
+    ("AssocMaxJobsLimit", "running at a time"),
+    ("AssocGrpGRESMinutes", "has the GPU-hours"),
+    ("BadConstraints", "can no longer run"),
+];
+
 const LIMITED: [(&str, &str); 8] = [
     ("gres", "GPUs"),
     ("cpu", "CPUs"),
@@ -60,4 +77,13 @@ pub(super) fn plain(reason: &str) -> String {
     let code = reason.split([' ', ',']).next().unwrap_or_default();
     let known = REASONS.iter().find(|(codes, _)| codes.split(' ').any(|each| each == code));
     known.map(|(_, words)| (*words).into()).or_else(|| limit(code)).unwrap_or_else(|| format!("Slurm says: {reason}"))
+}
+
+/// The way back, for squeue. The embedded executor's own reasons get the nearest code.
+pub fn code_of(plain: &str) -> &str {
+    let known = REASONS.iter().find(|(_, words)| *words == plain).and_then(|(codes, _)| codes.split(' ').next());
+    let named = plain.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')).map(|(_, code)| code);
+    let named = named.filter(|code| limit(code).is_some()).or(plain.strip_prefix("Slurm says: "));
+    let nearest = || EMBEDDED.iter().find(|(_, words)| plain.contains(words)).map_or("None", |(code, _)| code);
+    known.or(named).unwrap_or_else(nearest)
 }

@@ -4,13 +4,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use cap_std::fs::{OpenOptions, OpenOptionsExt};
-use rustix::fs::Mode;
-use rustix::process::{Signal, chdir, set_parent_process_death_signal, umask};
+use rustix::process::{Signal, chdir, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 
 use super::call::{Commands, Failure, VERDICT, environment};
@@ -43,6 +42,7 @@ pub struct Batch {
     /// These override the script's.
     pub options: Vec<String>,
     arguments: Vec<String>,
+    pub package_index: Option<String>,
     /// Full paths, or nothing where the folder depends on the job.
     logs: [String; 2],
     patience: Duration,
@@ -113,12 +113,36 @@ impl Commands {
                 .collect(),
             script: script.edited(&edits).text().into(),
             logs: paths,
+            package_index: None,
             patience: self.patience,
             owner,
             folder,
             arguments,
         }
     }
+}
+
+/// The folder of Slurm's commands.
+pub(super) fn tools() -> io::Result<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&folders).find(|folder| folder.is_absolute() && folder.join("sbatch").is_file());
+    found.ok_or_else(|| io::Error::other("sbatch is not on the portal's PATH"))
+}
+
+/// Gives a command the environment that its job is to inherit.
+pub(super) fn as_owner<'a>(command: &'a mut Command, identity: &Identity, tools: &Path) -> &'a mut Command {
+    let (usual, home) = ("/usr/local/bin:/usr/bin:/bin", identity.home().display());
+    let is_usual = usual.split(':').any(|folder| tools == Path::new(folder));
+    let own = if is_usual { String::new() } else { format!("{}:", tools.display()) };
+    command.env_clear().envs(environment()).envs([
+        ("PATH", format!("{own}{usual}:/usr/local/cuda/bin:{home}/.local/bin")),
+        ("HOME", home.to_string()),
+        ("USER", identity.name.clone()),
+        ("LOGNAME", identity.name.clone()),
+        ("SHELL", "/bin/bash".into()),
+        ("LANG", "C.UTF-8".into()),
+        ("PYTHONUNBUFFERED", "1".into()),
+    ])
 }
 
 impl Batch {
@@ -129,7 +153,7 @@ impl Batch {
         nix::unistd::alarm::set(2 * self.patience.as_secs().min(u8::MAX.into()) as u32);
         let identity = identify(&self.owner)?;
         let (home, path) = (identity.home(), script_path(&self.folder));
-        umask(Mode::from_raw_mode(if identity.gid == identity.uid { 0o007 } else { 0o027 }));
+        identity.set_umask();
         let written = identity.in_home(|home| {
             make_folder(&home, Path::new(&self.folder))?;
             let file =
@@ -137,30 +161,12 @@ impl Batch {
             File::from(file).write_all(self.script.as_bytes())
         });
         written.map_err(|cause| io::Error::other(format!("~/{path} cannot be written ({cause})")))?;
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        let sbatch = std::env::split_paths(&folders)
-            .filter(|folder| folder.is_absolute())
-            .find(|folder| folder.join("sbatch").is_file());
-        let tools = sbatch.ok_or_else(|| io::Error::other("sbatch is not on the portal's PATH"))?;
-        let usual = "/usr/local/bin:/usr/bin:/bin";
-        let own = if usual.split(':').any(|folder| tools == Path::new(folder)) {
-            String::new()
-        } else {
-            format!("{}:", tools.display())
-        };
-
+        let tools = tools()?;
         let mut command = Command::new("/bin/bash");
         command.args(["--norc", "-c", &format!("{WITH_MODULES}{WITH_FOLDERS}"), "sbatch"]).args(&self.logs);
         command.arg(tools.join("sbatch")).arg("--parsable");
-        command.args(&self.options).arg(home.join(&path)).args(&self.arguments).env_clear().envs(environment()).envs([
-            ("PATH", format!("{own}{usual}:/usr/local/cuda/bin:{}/.local/bin", home.display())),
-            ("HOME", home.display().to_string()),
-            ("USER", identity.name.clone()),
-            ("LOGNAME", identity.name.clone()),
-            ("SHELL", "/bin/bash".into()),
-            ("LANG", "C.UTF-8".into()),
-            ("PYTHONUNBUFFERED", "1".into()),
-        ]);
+        command.args(&self.options).arg(home.join(&path)).args(&self.arguments);
+        as_owner(&mut command, &identity, &tools).envs(self.package_index.iter().map(|url| ("PIP_INDEX_URL", url)));
         // $SLURM_SUBMIT_DIR is where sbatch is called. The helper itself may have no right to enter it.
         let directory = self.options.iter().find_map(|option| option.strip_prefix("--chdir=")).unwrap_or("/");
         let (switch, directory) = (identity.switch(), std::ffi::CString::new(directory)?);

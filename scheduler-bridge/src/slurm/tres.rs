@@ -24,6 +24,7 @@ pub(super) fn amounts(list: &str) -> impl Iterator<Item = (&str, i64)> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tres {
+    pub nodes: i64,
     pub cpus: i64,
     pub memory: MebiBytes,
     pub gpus: i64,
@@ -45,6 +46,7 @@ impl Tres {
         let mut tres = Self::default();
         for (name, amount) in amounts(list) {
             match (name, name.strip_prefix("gres/gpu:")) {
+                ("node", _) => tres.nodes = amount,
                 ("cpu", _) => tres.cpus = amount,
                 ("mem", _) => tres.memory = MebiBytes(amount),
                 (GPUS, _) => tres.gpus = amount,

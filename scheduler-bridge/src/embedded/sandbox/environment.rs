@@ -67,8 +67,12 @@ pub(super) fn variables<'a>(Job { launch, identity, .. }: &Job<'a>, folder: &Pat
         ("GPUPORT_NO_REQUEUE", (ticket.recipe.requeue == Some(false)).then(|| "1".into())),
         ("SLURM_RESTART_COUNT", (ticket.restarts > 0).then(|| ticket.restarts.to_string())),
     ];
+    let index = launch.access.index.iter().flat_map(|index| {
+        let trusted = index.url.starts_with("http:").then(|| ("PIP_TRUSTED_HOST", index.host.clone()));
+        [("PIP_INDEX_URL", index.url.clone())].into_iter().chain(trusted)
+    });
     let asked = ticket.recipe.variables.iter().map(|(name, value)| (name.as_str(), value.clone()));
     let given = given.into_iter().flat_map(|(names, value)| names.split(' ').map(move |name| (name, value.clone())));
     let if_any = if_any.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    usual.into_iter().chain(asked).chain(given).chain(of_array).chain(if_any).collect()
+    usual.into_iter().chain(index).chain(asked).chain(given).chain(of_array).chain(if_any).collect()
 }

@@ -21,6 +21,8 @@ pub(crate) const SYSTEM: [&str; 10] =
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 const SCRIPT: &str = "/gpuport/job.sh";
 const PROGRAM_FOLDER: &str = "/gpuport/bin";
+/// Where `gpuport login` keeps its token, in the home. No job sees it.
+pub const LOGIN_FOLDER: &str = ".config/gpuport";
 /// A file of this name in its scratch folder is how a job asks to be requeued.
 pub(super) const REQUEUE_MARK: &str = ".requeue";
 /// Where slirp4netns passes questions on to the machine's own name server.
@@ -97,6 +99,9 @@ impl Job<'_> {
             plan.add(&[&"--dev-bind", &node, &node]);
         }
         plan.add(&[&"--bind", &identity.home(), &home, &"--ro-bind", &shelf.hosts(ticket.job), &"/etc/hosts"]);
+        if identity.linked && identity.as_owner(|| identity.home().join(LOGIN_FOLDER).try_exists()).unwrap_or(false) {
+            plan.add(&[&"--size", &"4096", &"--tmpfs", &home.join(LOGIN_FOLDER)]);
+        }
         for (name, folder) in &identity.projects {
             plan.add(&[&"--bind", folder, &Path::new("/projects").join(name)]);
         }

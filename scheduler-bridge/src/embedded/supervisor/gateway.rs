@@ -22,7 +22,7 @@ use rustix::thread::move_into_link_name_space;
 use super::process::Sandbox;
 use crate::embedded::sandbox::{NAME_SERVER, SYSTEM_PATH};
 use crate::host::Identity;
-use crate::network::{Access, INNER, Permit, is_own, range};
+use crate::network::{Access, INNER, Index, Permit, is_own, range};
 
 /// The ranges that slirp4netns has for itself, in which some addresses stand for the machine's loopback.
 const LINK: [&str; 2] = ["198.18.0.0/24", "fd00::/64"];
@@ -108,6 +108,10 @@ fn own_addresses() -> io::Result<BTreeSet<IpAddr>> {
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(|interface| address(interface.address?)).collect())
 }
 
+fn on_loopback(access: &Access) -> Option<&Index> {
+    access.index.as_ref().filter(|index| index.host == Index::LOOPBACK)
+}
+
 fn towards(range: &IpNet) -> String {
     format!("{} daddr {range}", if range.addr().is_ipv4() { "ip" } else { "ip6" })
 }
@@ -175,7 +179,7 @@ impl Keeper {
             self.addresses.iter().flat_map(|(name, all)| all.iter().map(move |address| (*address, name.as_str())));
         self.hosts.write(&named.collect::<Vec<_>>())?;
         if self.link.as_mut().is_none_or(|(link, _)| !matches!(link.try_wait(), Ok(None))) {
-            self.link = Some(self.connect()?);
+            self.link = Some(self.connect(on_loopback(access).is_some())?);
         }
         Ok(())
     }
@@ -189,6 +193,9 @@ impl Keeper {
         ];
         rules.extend(
             access.internet.then(|| format!("ip daddr {NAME_SERVER} meta l4proto {{ tcp, udp }} th dport 53 accept")),
+        );
+        rules.extend(
+            on_loopback(access).map(|Index { host, port, .. }| format!("ip daddr {host} tcp dport {port} accept")),
         );
         rules.extend(LINK.into_iter().filter_map(range).map(refuse));
         for Permit { opening, .. } in &access.permits {
@@ -242,18 +249,12 @@ impl Keeper {
     }
 
     #[expect(unsafe_code)]
-    fn connect(&self) -> io::Result<(Child, PipeWriter)> {
+    fn connect(&self, with_loopback: bool) -> io::Result<(Child, PipeWriter)> {
         let ((mut ready, tell), (watched, leash), [user, network]) = (io::pipe()?, io::pipe()?, self.namespaces()?);
         let mut slirp = self.command("slirp4netns");
         slirp
-            .args([
-                "--configure",
-                "--mtu=65520",
-                "--disable-host-loopback",
-                "--enable-ipv6",
-                "--enable-seccomp",
-                "--netns-type=path",
-            ])
+            .args((!with_loopback).then_some("--disable-host-loopback"))
+            .args(["--configure", "--mtu=65520", "--enable-ipv6", "--enable-seccomp", "--netns-type=path"])
             .args([
                 format!("--cidr={}", LINK[0]),
                 format!("--ready-fd={}", tell.as_raw_fd()),

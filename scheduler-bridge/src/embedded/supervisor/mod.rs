@@ -20,9 +20,8 @@ pub(crate) use cgroup::Cgroups;
 pub(super) use inside::field;
 use logs::Logs;
 use process::Sandbox;
-use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, getpid, getsid, set_child_subreaper, umask, wait};
+use rustix::process::{WaitOptions, getpid, getsid, set_child_subreaper, wait};
 use watch::Watch;
 
 use super::sandbox::{Job, Plan};
@@ -59,8 +58,7 @@ impl Supervisor {
     pub fn prepare(launch: Launch, identity: Identity, shelf: &Shelf, spool: &spool::Spool) -> io::Result<Self> {
         disk::check_room(&shelf.path())?;
         let (control, record) = spool.create(&launch)?;
-        // The group is the owner's own, except in project folders, where it is the project's.
-        umask(Mode::from_raw_mode(if identity.gid == identity.uid { 0o007 } else { 0o027 }));
+        identity.set_umask();
         let logs = identity.in_home(|home| Logs::open(&home, &launch));
         Ok(Self { launch, identity, control, record, logs })
     }

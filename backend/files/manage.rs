@@ -1,0 +1,99 @@
+//! What a user can do with a file or a folder, besides sending and fetching it.
+
+use std::io::{self, Read};
+
+use futures_util::stream;
+use scheduler_bridge::host::{Folder, Item, ItemKind, Unpacked};
+use scheduler_bridge::script;
+
+use super::places::Located;
+use super::room::Room;
+use super::transfer::{self, Piece};
+use super::{download, explain};
+use crate::accounts::Actor;
+use crate::app::App;
+use crate::error::{Error, Result};
+
+pub const MAX_TEXT_BYTES: usize = script::MAX_BYTES;
+const UNREADABLE: &str = "It cannot be read";
+
+pub async fn look(app: &App, found: &Located) -> Result<Item> {
+    app.host.look(&found.spot).await.map_err(explain(UNREADABLE))
+}
+
+pub async fn browse(app: &App, found: &Located, after: &str) -> Result<Folder> {
+    app.host.browse(&found.spot, after).await.map_err(explain(UNREADABLE))
+}
+
+pub async fn open(app: &App, found: &Located) -> Result<std::fs::File> {
+    app.host.read_through_link(&found.spot).await.map_err(explain(UNREADABLE))
+}
+
+pub async fn make_folder(app: &App, actor: &Actor, path: &str) -> Result<Located> {
+    let found = Located::beneath(app, actor, path).await?;
+    app.host.make_folder(&found.spot).await.map_err(explain("The folder cannot be made")).map(|()| found)
+}
+
+pub async fn remove(app: &App, actor: &Actor, path: &str) -> Result {
+    let spot = Located::beneath(app, actor, path).await?.spot;
+    let outcome = app.host.remove(&spot).await;
+    app.rooms.forget(&spot);
+    outcome.map_err(explain("It cannot be deleted"))
+}
+
+/// As with `mv`, it goes into `to` if that is a folder. Nothing is replaced.
+pub async fn move_to(app: &App, actor: &Actor, from: &str, to: &str) -> Result<Located> {
+    let from = Located::beneath(app, actor, from).await?.spot;
+    let mut to = Located::find(app, actor, to).await.map_err(|error| match error {
+        Error::NotFound(_) => Error::invalid("", "The new path must start with one of your places, such as home/."),
+        other => other,
+    })?;
+    let is_itself = (&to.spot.place, &to.spot.path) == (&from.place, &from.path);
+    if !is_itself && look(app, &to).await.is_ok_and(|item| item.kind == ItemKind::Folder) {
+        to.spot.path = format!("{}/{}", to.spot.path, from.name()).trim_start_matches('/').into();
+    }
+    let room = if from.place == to.spot.place { 0 } else { Room::of(app, &to.spot).await?.left() };
+    app.host.move_to(&from, &to.spot, room).await.map_err(explain("It cannot be moved"))?;
+    [&from, &to.spot].into_iter().for_each(|spot| app.rooms.forget(spot));
+    Ok(to)
+}
+
+pub async fn unpack(app: &App, actor: &Actor, path: &str) -> Result<Unpacked> {
+    let spot = Located::beneath(app, actor, path).await?.spot;
+    let outcome = app.host.unpack(&spot, Room::of(app, &spot).await?.left()).await;
+    app.rooms.forget(&spot);
+    outcome.map_err(explain("It cannot be unpacked"))
+}
+
+/// With its version.
+pub async fn text(app: &App, found: &Located) -> Result<(String, String)> {
+    let file = open(app, found).await?;
+    let read = move || {
+        let (version, mut bytes) = (download::version(&file.metadata()?), Vec::new());
+        file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| (bytes, version))
+    };
+    let (bytes, version) = tokio::task::spawn_blocking(read).await.map_err(io::Error::from)??;
+    let text = String::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_TEXT_BYTES && !text.contains('\0'));
+    Ok((text.ok_or_else(|| Error::invalid("", "Only UTF-8 text of up to 1 MiB can be edited or submitted."))?, version))
+}
+
+/// `seen` is the version that was edited, or nothing for a new file. The file keeps its kind of line ends.
+pub async fn save(app: &App, actor: &Actor, path: &str, typed: &str, seen: Option<&str>) -> Result {
+    let mut typed = typed.replace("\r\n", "\n");
+    if typed.len() > MAX_TEXT_BYTES {
+        return Err(Error::invalid("", "The editor takes 1 MiB at most. Upload a longer file."));
+    } else if let Some(seen) = seen {
+        let (old, version) = text(app, &Located::beneath(app, actor, path).await?).await?;
+        if version != seen {
+            return Err(Error::invalid(
+                "version",
+                "The file has changed since you opened it. Save again to replace it with your text.",
+            ));
+        } else if old.contains("\r\n") {
+            typed = typed.replace('\n', "\r\n");
+        }
+    }
+    let (piece, body) =
+        (Piece { keep: seen.is_none(), ..Piece::default() }, stream::iter([Ok::<_, Error>(typed.into())]));
+    transfer::receive(app, actor, path, piece, body).await.map(drop)
+}
