@@ -47,7 +47,7 @@ async fn a_token_does_what_its_scopes_allow_until_it_expires() {
     reader.get("/users").await;
     portal.sql("UPDATE api_tokens SET expires_at = unixepoch()").await;
     assert_eq!(reader.send(reader.request(Method::GET, "/users")).await.0, 401);
-    assert_has(&admin.get("/account/keys").await.text(), "read, admin; expired");
+    assert_has(&admin.get("/account/keys").await.text(), "admin, read; expired");
     assert_has(&portal.visitor().get("/api").await.ok().text(), "PUT /files/{path} Stores a file");
 }
 

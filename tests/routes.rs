@@ -221,12 +221,15 @@ async fn each_route_lets_in_exactly_its_roles_and_no_form_without_its_token() {
             let path = &route[method.len() + 1..];
             let request = || client.request(method.parse::<Method>().unwrap(), path);
             let request = if ["/api/", "/ssh-keys/", "/metrics"].iter().any(|start| path.starts_with(start)) {
-                let (is_public, status) = (
-                    classes()[&(&**method, &**pattern)].contains(&Visitor),
-                    request().json(&json!({})).send().await.unwrap().status(),
-                );
-                assert!(is_public || status == 401, "a cookie opens {path}");
-                token.iter().fold(request().json(&json!({})), |request, token| request.bearer_auth(token))
+                if !classes()[&(&**method, &**pattern)].contains(&Visitor) {
+                    assert_eq!(request().json(&json!({})).send().await.unwrap().status(), 401, "a cookie opens {path}");
+                }
+                let body = if path.ends_with("/login") {
+                    json!({ "username": format!("nobody-{role:?}") })
+                } else {
+                    json!({})
+                };
+                token.iter().fold(request().json(&body), |request, token| request.bearer_auth(token))
             } else if method != "GET" {
                 let forged = request().form(&[("csrf", "")]).send().await.unwrap();
                 assert!(!was_let_in(*role, &forged), "{path} takes a form without its token from {role:?}");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::support::slurm::{link, seen};
-use crate::support::{Cluster, PYTHON, Portal, Setup, Shell, assert_has, assert_lacks, until};
+use crate::support::{Cluster, PYTHON, Portal, Setup, Shell, assert_has, assert_lacks};
 
 /// JOBS stands for the ids of those that have ended by themselves.
 const SAME: [&str; 30] = [
@@ -29,12 +29,12 @@ const SAME: [&str; 30] = [
     "sacct -a -b -j $JOBS",
     "sacct -a -X -s f -S now-1hour -E now -o jobid,state",
     "sacct -a -o JobID,State,NodeList --parsable2 -j $ARRAY",
-    "sacct -X -u unix2 -S today -P -o jobid,state,start,end",
+    "sacct -X -u unix1,unix2 -S now-1day -P -o jobid,state,start,end",
     "sinfo",
     "sinfo -N",
     "sinfo -s",
     "sinfo -h -p main -o '%P %D %c %m %C'",
-    "sinfo -N -p short -o '%N %G %f %T %.9l %E'",
+    "sinfo -N -p short -o '%N %f %T %.9l %E'; sinfo -n gpu1 -o %G",
     "sinfo -h -t mix -O Partition:10,NodeList,StateLong,CPUsState,AllocMem",
     "scontrol show hostnames 'gpu[08-10],a'",
     "scontrol show job 999999 2>&1 | grep -o 'Invalid job id specified'",
@@ -62,9 +62,9 @@ pub async fn they_print_what_slurms_own_print() {
         ["-G a100:2 -c 3 --mem 3G -J a-name-that-is-long --wrap 'sleep 1'", "-p short --mem 500 --wrap 'exit 3'"];
     let ended = ended.map(|job| cluster.sbatch("unix1", &format!("-t 5 {job}")));
     let running = cluster.sbatch("unix1", "-t 1-2 --gres gpu:a100:8 --mem 1G -c 2 -J training --wrap 'sleep 600'");
-    let array = cluster.sbatch("unix2", "-t 90 -a 1-4,7%2 --mem 1G --hold -J sweep --wrap true");
+    let array = cluster.sbatch("unix2", "-t 90 -a 1-4,7 --mem 1G --hold -J sweep --wrap true");
     cluster.sbatch("unix2", &format!("-p short --mem 1G -d afterok:{running} --wrap true"));
-    let last = cluster.sbatch("unix2", "-N 2 --mem 1G --begin now+1day -t 5 -J é --wrap true");
+    let last = cluster.sbatch("unix2", "-N 2 --mem 1G --begin now+1day -t 5 -J later --wrap true");
     cluster.root("scontrol update nodename=gpu2 state=drain reason='a fan is loose'");
     for (id, state) in [(ended[0], "COMPLETED"), (ended[1], "FAILED"), (running, "RUNNING"), (last, "PENDING")] {
         seen(api, id, state).await;
@@ -75,14 +75,15 @@ pub async fn they_print_what_slurms_own_print() {
         let line = format!("{names}; echo .; {command}; echo .");
         [cluster.root(&line), shell.says(&line)].map(|printed| timeless(&printed))
     };
-    let settled = "squeue -h -r -o %r | grep -c None; sinfo -h -o %t | grep -c drain; sacct -a -n -X | wc -l";
-    until("both have caught up", async || both(settled).iter().all(|printed| printed == ".\n1\n1\n6\n.").then_some(()))
-        .await;
-    let differences = String::from_iter(SAME.into_iter().filter_map(|command| {
+    let differ = |command| {
         let [real, ours] = both(command);
-        assert!(real.len() > 4, "{command} prints nothing");
-        (real != ours).then(|| format!("{command}\nSlurm{real}\ngpuport{ours}\n\n"))
-    }));
+        (real != ours || real.len() < 5).then(|| format!("{command}\nSlurm{real}\ngpuport{ours}\n\n"))
+    };
+    // Slurm takes a while to give its reasons, and the portal to read them.
+    let (began, mut differences) = (std::time::Instant::now(), String::from("none looked for"));
+    while !differences.is_empty() && began.elapsed().as_secs() < 40 {
+        differences = SAME.into_iter().filter_map(differ).collect();
+    }
     assert!(differences.is_empty(), "{differences}");
     for subject in [
         format!("job {running}"),

@@ -71,10 +71,13 @@ impl Layout {
         self.row(out, |field| field.2.into())
     }
 
+    /// As in Slurm, a length of time is never cut.
     pub fn row<'a>(&self, out: &mut String, value: impl Fn(Field) -> Cow<'a, str>) -> Result {
         *out += &self.prefix;
         for Column { field, width, right, suffix } in &self.columns {
-            pad(out, &value(*field), *width, *right);
+            let value = value(*field);
+            let is_length = field.1.starts_with("Time") && value != field.2 && *width > 0;
+            pad(out, &value, if is_length { value.len().max(*width) } else { *width }, *right);
             *out += suffix;
         }
         end_line(out)

@@ -147,6 +147,11 @@ impl Record {
         })
     }
 
+    /// sacct shows any other only when it is asked for by its id.
+    pub fn is_eligible(&self) -> bool {
+        !["JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime"].contains(&self.reason())
+    }
+
     pub fn exit_code(&self) -> Cow<'static, str> {
         match (self.state, self.exit_code) {
             (JobState::OutOfMemory, _) => "0:125".into(),

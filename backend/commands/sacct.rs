@@ -271,6 +271,7 @@ async fn jobs(context: &Context, options: Options) -> Result<Vec<Record>> {
         ];
         (states.is_empty() || states.contains(&job.state_name()))
             && filters.iter().all(|(wanted, value)| admits(wanted, value))
+            && (!names.is_empty() || job.is_eligible())
             && job.submitted_at <= to
             && job.ended_at.is_none_or(|end| end >= from)
     });
@@ -293,6 +294,11 @@ pub async fn run(context: &Context, options: Options) -> Result<Printed> {
         for (place, (field, width)) in columns.iter().enumerate() {
             let (room, is_last) = (width.unsigned_abs() as usize, place + 1 == columns.len());
             let text = cell(field, room);
+            let room = if ["Elapsed", "CPUTime", "Timelimit"].contains(field) && room > 0 {
+                room.max(text.len())
+            } else {
+                room
+            };
             if parsable || parsable2 {
                 pad(&mut out, &text, 0, false);
                 out += if is_last && parsable2 { "" } else { &delimiter };

@@ -121,7 +121,7 @@ fn value<'a>(site: &Site, partition: &'a str, nodes: &[&'a Node], field: Field) 
 }
 
 fn usual(options: &Options, nodes: &[Node]) -> String {
-    let name = nodes.iter().map(|node| node.name.len()).fold(8, usize::max);
+    let name = nodes.iter().map(|node| node.name.len() + 1).fold(9, usize::max);
     let partition = nodes.iter().flat_map(|node| &node.partitions).map(|name| name.len() + 1).fold(9, usize::max);
     match options {
         Options { list_reasons: true, .. } => "%20E %N".into(),

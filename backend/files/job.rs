@@ -84,8 +84,9 @@ impl JobFiles {
 
     /// `path` is relative to the job's working folder.
     pub async fn open(&self, path: &str) -> Result<File> {
+        let is_portals = self.window.is_some() && path.starts_with("portal/");
         let hidden = |part: &str| ["", ".."].contains(&part) || (self.window.is_some() && part.starts_with('.'));
-        let folder = self.folder.as_ref().filter(|_| self.started && !path.split('/').any(hidden));
+        let folder = self.folder.as_ref().filter(|_| self.started && !path.split('/').any(hidden) && !is_portals);
         let spot =
             folder.map(|folder| folder.at(format!("./{}/{path}", folder.path))).ok_or(Error::NotFound("file"))?;
         let is_its_own = |file: &File| {

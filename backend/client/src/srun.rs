@@ -68,7 +68,7 @@ fn copy_of(stream: impl AsFd) -> Option<File> {
 
 /// Returns the exit code, or nothing if the connection closed first. A second Ctrl-C leaves, which cancels the job.
 fn carry(mut link: Link<Box<dyn Stream>>, has_terminal: bool, on_start: impl Fn()) -> Result<Option<u8>> {
-    let (mut _raw, mut is_heard) = (None, false);
+    let (mut _raw, mut is_heard, mut outcome) = (None, false, None);
     link.sinks = [None, copy_of(io::stdout()), copy_of(io::stderr())];
     loop {
         match link.next()? {
@@ -79,7 +79,8 @@ fn carry(mut link: Link<Box<dyn Stream>>, has_terminal: bool, on_start: impl Fn(
             }
             Event::Told(Control::Exit(code, trouble)) => {
                 trouble.map(|trouble| crate::complain("srun", trouble));
-                return Ok(Some(code));
+                // Closing first would tell the portal to cancel the job.
+                (link.sources[0], outcome) = (None, Some(code));
             }
             Event::Told(_) => {}
             Event::Caught(Signal::SIGWINCH) => link.tell(&Control::Resize(size()))?,
@@ -90,7 +91,7 @@ fn carry(mut link: Link<Box<dyn Stream>>, has_terminal: bool, on_start: impl Fn(
                 link.tell(&Control::Signal(Signal::SIGINT as i32))?
             }
             Event::Caught(signal) => return Ok(Some(128 + signal as u8)),
-            Event::Closed => return Ok(None),
+            Event::Closed => return Ok(outcome),
         }
     }
 }

@@ -151,10 +151,10 @@ fn upload(action: String, form: &Form) -> AnyView {
                     <p class="quiet awake">"Drop files or folders on this page."</p>
                     <div class="buttons">
                         <label class="pick">"Choose files"<input type="file" name="files" multiple /></label>
-                        <label
-                            class="pick awake"
-                            inner_html="Choose a folder<input type=\"file\" name=\"folder\" webkitdirectory>"
-                        ></label>
+                        <label class="pick awake">
+                            "Choose a folder"
+                            {leptos::html::input().r#type("file").name("folder").attr("webkitdirectory", true)}
+                        </label>
                     </div>
                 </div>
                 <div class="buttons asleep">{press("Upload", "primary")}</div>

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -99,18 +99,28 @@ impl Verbs {
             Verb::Fill(spot) => Answer::of(storage::fill(&self.identify(&spot.owner)?, shelf, &spot.place)?),
             Verb::DeleteImage(owner, name) => Answer::of(storage::delete_image(&self.identify(&owner)?, shelf, &name)?),
             Verb::Provision(person) => {
-                let (policy, mounts) = self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
+                let (policy, _) = self.root.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
                 // What the command mounts must exist for the whole machine.
-                rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(mounts), None)?;
+                self.see_all_mounts()?;
                 Answer::of(provision::run(&policy.provision, &person)?)
             }
             Verb::Submit(batch) => Answer::of(batch.submit(|owner| self.identify(owner)?.only_linked())?),
             Verb::Attend(step) => {
-                let caller = given.ok_or(io::ErrorKind::InvalidInput)?.into();
-                Answer::of(step.attend(&self.identify(&step.owner)?.only_linked()?, caller)?)
+                let (caller, identity) =
+                    (given.ok_or(io::ErrorKind::InvalidInput)?.into(), self.identify(&step.owner)?);
+                // The helper's own have no terminals.
+                self.see_all_mounts()?;
+                Answer::of(step.attend(&identity.only_linked()?, caller)?)
             }
             Verb::Open(spot, access) => places::perform((&self.identify(&spot.owner)?, shelf), spot, access, given),
         }
+    }
+
+    fn see_all_mounts(&self) -> io::Result<()> {
+        Ok(self
+            .root
+            .iter()
+            .try_for_each(|(_, mounts)| rustix::thread::move_into_link_name_space(mounts.as_fd(), None))?)
     }
 
     fn identify(&self, owner: &Owner) -> io::Result<Identity> {

@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::unistd::{Pid, alarm};
@@ -107,5 +108,11 @@ pub fn in_job() -> io::Result<ExitCode> {
         command.args(words);
         command
     });
-    Ok(code?.unwrap_or(128 + Signal::SIGHUP as u8).into())
+    let Some(code) = code? else {
+        // The portal now cancels the job, unless it is the one that has gone.
+        SigSet::empty().thread_set_mask()?;
+        std::thread::park_timeout(Duration::from_secs(5));
+        return Ok((128 + Signal::SIGHUP as u8).into());
+    };
+    Ok(code.into())
 }

@@ -12,6 +12,7 @@ pub use agent::in_job;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{Shutdown, shutdown};
 use serde::{Deserialize, Serialize};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
@@ -102,7 +103,8 @@ impl<S: Read + Write> Link<S> {
             // No pipe or terminal holds more than this many pieces.
             (0..64).take_while(|_| self.forward(stream)).for_each(drop);
         }
-        self.tell(last)
+        self.tell(last)?;
+        Ok(shutdown(&self.descriptor, Shutdown::Both)?)
     }
 
     /// Returns whether there was something. An empty message ends a stream.
