@@ -192,7 +192,7 @@ async fn the_pages_browse_edit_submit_move_and_delete_with_no_script() {
     assert_has(image.headers["content-security-policy"].to_str().unwrap(), "sandbox");
     assert_has(image.headers["content-disposition"].to_str().unwrap(), "attachment");
     assert_has(
-        &post(folder, &[("action", "move"), ("new_path", &"home/<b>é #1/in")]).await.text(),
+        &post(folder, &[("action", "move"), ("new_path", "home/<b>é #1/in")]).await.text(),
         "cannot go into itself",
     );
     post(folder, &[("action", "move-chosen"), ("chosen", "result"), ("chosen", "old"), ("to", "projects/starter")])

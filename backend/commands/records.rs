@@ -278,7 +278,7 @@ impl Context {
                 continue;
             };
             let (_, tasks) = arrays.entry(record.id).or_insert_with(|| (folded.len(), Vec::new()));
-            folded.extend(tasks.is_empty().then(|| Record { raw_id: None, ..record }));
+            folded.extend(tasks.is_empty().then_some(Record { raw_id: None, ..record }));
             tasks.push(task);
         }
         for (place, mut tasks) in arrays.into_values() {

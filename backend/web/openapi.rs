@@ -235,7 +235,9 @@ impl Calls {
     }
 
     fn last(mut self, change: impl FnOnce(&mut Call, &mut SchemaGenerator)) -> Self {
-        self.calls.last_mut().map(|call| change(call, &mut self.schemas));
+        if let Some(call) = self.calls.last_mut() {
+            change(call, &mut self.schemas);
+        }
         self
     }
 

@@ -16,7 +16,7 @@ day() {
     printf '#!/bin/bash\n#SBATCH --gres=gpu:a100:1 -t 1\ntrue\n' >"$work/empty.sh"
     printf '{"script": "%s"}' "$(sed -z 's/\n/\\n/g' "$work/empty.sh")" >"$work/job.json"
     dir=$(mktemp -d -p "$work")
-    { sed '/^\[limits\]/a jobs_per_user = 200000' "$root/tests/sites/test-cluster.toml"; } >"$dir/site.toml"
+    sed '/^\[limits\]/a jobs_per_user = 200000' "$root/tests/sites/test-cluster.toml" >"$dir/site.toml"
     start_portal "$dir" serve --site "$dir/site.toml"
     set_up_admin "$dir"
     export GPUPORT_URL=$url GPUPORT_TOKEN=$token

@@ -67,13 +67,13 @@ fn copy_of(stream: impl AsFd) -> Option<File> {
 }
 
 /// Returns the exit code, or nothing if the connection closed first. A second Ctrl-C leaves, which cancels the job.
-fn carry(mut link: Link<Box<dyn Stream>>, has_terminal: bool, on_start: impl Fn()) -> Result<Option<u8>> {
+fn carry(mut link: Link<Box<dyn Stream>>, has_terminal: bool, on_start: Option<String>) -> Result<Option<u8>> {
     let (mut _raw, mut is_heard, mut outcome) = (None, false, None);
     link.sinks = [None, copy_of(io::stdout()), copy_of(io::stderr())];
     loop {
-        match link.next()? {
+        match link.wait()? {
             Event::Told(Control::Started) => {
-                on_start();
+                on_start.iter().for_each(|news| eprintln!("{news}"));
                 (_raw, is_heard) = (has_terminal.then(Raw::begin).transpose()?, true);
                 link.sources[0] = copy_of(io::stdin());
             }
@@ -129,9 +129,7 @@ pub fn run(words: &[String]) -> Result<u8> {
     if waits {
         eprintln!("srun: job {number} queued and waiting for resources");
     }
-    let code = carry(link, given("pty"), || {
-        waits.then(|| eprintln!("srun: job {number} has been allocated resources")).unwrap_or_default()
-    })?;
+    let code = carry(link, given("pty"), waits.then(|| format!("srun: job {number} has been allocated resources")))?;
     drop(connection);
     nix::sys::signal::SigSet::empty().thread_set_mask()?;
     if code.is_some_and(|code| code <= 128) && !given("json") {

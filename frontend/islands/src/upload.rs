@@ -63,7 +63,9 @@ pub fn Uploader() -> impl IntoView {
             }
         })?;
         listen(&window(), "beforeunload", move |event| {
-            queue.busy.get().then(|| event.prevent_default()).unwrap_or_default()
+            if queue.busy.get() {
+                event.prevent_default()
+            }
         })
     })
 }

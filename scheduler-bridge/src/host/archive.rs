@@ -38,14 +38,14 @@ pub fn stem_of_archive(name: &str) -> Option<&str> {
 
 /// As one folder with that `name`. What cannot be read is named in a last file.
 pub(super) fn pack(top: &Dir, path: &str, name: &str, to: File) -> io::Result<()> {
-    let (path, mut left_out) = (from_shown(path), String::new());
+    let (path, mut left_out) = (from_shown(path), Vec::new());
     let (name, folder) = (&from_shown(name), top.open_dir(Path::new(".").join(&path))?);
     let mut archive = tar::Builder::new(BufWriter::with_capacity(256 << 10, to));
     walk(&folder, Path::new("."), name, &mut |name, found| {
         let (found, status) = match found {
             Ok(found) => found,
             Err(cause) if left_out.len() > MAX_LEFT_OUT_BYTES => return Err(cause),
-            Err(cause) => return Ok(left_out += &format!("{}: {cause}\n", shown(name))),
+            Err(cause) => return writeln!(left_out, "{}: {cause}", shown(name)),
         };
         let header = |kind, bytes| header(kind, bytes, status.mode(), status.mtime());
         match found {
@@ -60,7 +60,7 @@ pub(super) fn pack(top: &Dir, path: &str, name: &str, to: File) -> io::Result<()
     })?;
     if !left_out.is_empty() {
         let mut header = header(EntryType::Regular, left_out.len() as u64, 0o644, 0);
-        archive.append_data(&mut header, name.join("LEFT-OUT.txt"), left_out.as_bytes())?;
+        archive.append_data(&mut header, name.join("LEFT-OUT.txt"), left_out.as_slice())?;
     }
     archive.into_inner()?.flush()
 }
@@ -137,9 +137,13 @@ impl Unpacker {
             Member::SameAs(other) if folder.symlink_metadata(&other).is_ok_and(|status| status.is_file()) => {
                 folder.hard_link(other, folder, path)?
             }
-            _ => return Ok(self.outcome.left_out += 1),
+            _ => {
+                self.outcome.left_out += 1;
+                return Ok(());
+            }
         }
-        Ok(self.outcome.files += 1)
+        self.outcome.files += 1;
+        Ok(())
     }
 
     fn zip(&mut self, file: File) -> io::Result<()> {
@@ -176,7 +180,8 @@ impl Unpacker {
                 _ => Member::Other,
             };
             allowance.set(u64::MAX);
-            self.add(&entry.path()?.into_owned(), member, &mut entry)?;
+            let path = entry.path()?.into_owned();
+            self.add(&path, member, &mut entry)?;
             allowance.set(MAX_HEADER_BYTES);
         }
         // Only at its end does gzip check what it has given.

@@ -112,7 +112,7 @@ impl Host {
     /// Has a worker run the interactive step of one of Slurm's jobs, and returns the way to it.
     pub fn attend(&self, step: Step) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        Worker::start(&self.0.socket)?.tell(&Verb::Attend(step), Some(theirs.as_fd())).map(|()| ours)
+        Worker::start(&self.0.socket)?.tell(&Verb::Attend(Box::new(step)), Some(theirs.as_fd())).map(|()| ours)
     }
 
     /// Starts a job's supervisor, unless that job was started before. It is the `idle` worker, if that is still there.

@@ -27,7 +27,7 @@ pub(super) enum Verb {
     DeleteImage(Owner, String),
     Provision(Person),
     Submit(Box<Batch>),
-    Attend(Step),
+    Attend(Box<Step>),
 }
 
 #[derive(Default)]

@@ -64,7 +64,7 @@ fn spawn(
 pub(crate) fn attend(caller: &UnixStream, command: impl FnOnce(&Start) -> Command) -> io::Result<Option<u8>> {
     let socket = WebSocket::from_raw_socket(caller, Role::Server, config());
     let mut link = Link::new(socket, caller.as_fd(), &[Signal::SIGCHLD, Signal::SIGTERM])?;
-    let Event::Told(Control::Start(start)) = link.next()? else { return Ok(None) };
+    let Event::Told(Control::Start(start)) = link.wait()? else { return Ok(None) };
     let command = command(&start);
     let program = command.get_program().display().to_string();
     let mut child = match spawn(&mut link, command, start.terminal) {
@@ -77,7 +77,7 @@ pub(crate) fn attend(caller: &UnixStream, command: impl FnOnce(&Start) -> Comman
     link.tell(&Control::Started)?;
     let process = Pid::from_raw(child.id().cast_signed());
     loop {
-        match link.next()? {
+        match link.wait()? {
             Event::Told(Control::Resize(size)) => _ = link.sinks[0].as_ref().map(|terminal| resize(terminal, size)),
             Event::Told(Control::Signal(number)) => _ = kill(process, Signal::try_from(number)?),
             Event::Told(_) => {}

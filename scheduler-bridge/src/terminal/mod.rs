@@ -93,7 +93,8 @@ impl<S: Read + Write> Link<S> {
     }
 
     pub fn tell(&mut self, control: &Control) -> io::Result<()> {
-        Ok(self.send(CONTROL, &serde_json::to_vec(control)?))
+        self.send(CONTROL, &serde_json::to_vec(control)?);
+        Ok(())
     }
 
     /// Sends what the sources hold now, and then the last word. A process that is left behind is not waited for.
@@ -131,7 +132,7 @@ impl<S: Read + Write> Link<S> {
     }
 
     /// Moves the streams until something happens.
-    pub fn next(&mut self) -> io::Result<Event> {
+    pub fn wait(&mut self) -> io::Result<Event> {
         loop {
             if let Some(caught) = self.signals.read_signal()? {
                 return Ok(Event::Caught(Signal::try_from(caught.ssi_signo.cast_signed())?));
