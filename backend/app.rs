@@ -32,6 +32,8 @@ pub struct Services {
     pub passwords: Passwords,
     pub throttle: Throttle,
     pub rooms: Rooms,
+    /// By user id.
+    pub folder_downloads: crate::slots::Slots<u32>,
     pub notebooks: Passes,
     pub demo: bool,
     /// Cancelled when the server is told to stop.

@@ -25,6 +25,7 @@ mod metrics;
 mod projects;
 mod requests;
 mod secret;
+mod slots;
 mod slurm;
 mod spreadsheet;
 mod throttle;

@@ -86,6 +86,7 @@ pub async fn no_path_or_link_leads_outside(ordinary: bool) {
         "projects/starter/secret",
         "%2Fetc%2Fpasswd",
         "scratch/1/x",
+        "home/d/�2E�2E/d/real",
     ];
     for path in paths {
         let (status, text) = fetch(api, path).await;
@@ -102,8 +103,18 @@ pub async fn no_path_or_link_leads_outside(ordinary: bool) {
     api.refusal("/folders/home/d/up/new", Value::Null).await;
     assert_eq!(fetch(api, "home/d/near").await.1, "own\n");
     assert_lacks(&fetch(api, "home/d").await.1, "private-text");
+    put(api, "home/d/near", "through").await;
+    assert_eq!(fetch(api, "home/d/real").await.1, "through");
+    assert_eq!(api.request(Method::DELETE, "/files/home/�2E").send().await.unwrap().status(), 404);
+    assert_has(
+        &api.refusal("/move", json!({ "path": "home/d/real", "new_path": "home/none/" })).await,
+        "no folder “none”",
+    );
+    api.decide("", "move", json!({ "path": "home/d/real", "new_path": "renamed" })).await;
+    api.run("chmod 600 ~/d/renamed").await;
     api.decide("", "move", json!({ "path": "home/d", "new_path": "projects/other" })).await;
-    assert_eq!(names(api, "projects/other/d").await, ["file", "full", "near", "real", "up"]);
+    assert_eq!(names(api, "projects/other/d").await, ["file", "full", "near", "renamed", "up"]);
+    assert_eq!(api.run("stat -c %a /projects/other/d/renamed").await.1, "600\n");
     assert_eq!(api.request(Method::DELETE, "/files/projects/other/d").send().await.unwrap().status(), 204);
     assert_eq!(
         (names(victim, "home").await, fetch(victim, "home/secret").await.1),
@@ -129,6 +140,9 @@ async fn archives_unpack_into_a_new_folder_or_not_at_all() {
          ln -s . here; tar cf out/through.tar here here/x; head -c 300 out/good.TAR.GZ > out/cut.tgz; cp x out/text.zip
          python3 -c \"import zipfile as z; f = z.ZipFile('out/flat.zip', 'w', 8); f.writestr('a', 'one'); f.writestr(r'w\\b', 'two')
 f.writestr('__MACOSX/._a', ''); z.ZipFile('out/slip.zip', 'w').writestr('a/../../x', '')\"
+         python3 -c \"import zipfile as z; f = z.ZipFile('out/deep.zip', 'w'); [f.writestr(f'{n}' + '/d' * 90, '') for n in range(99)]
+f.close(); z.ZipFile('out/odd.zip', 'w', z.ZIP_BZIP2).writestr('a', 'one')\"
+         mkdir __MACOSX; head -c 2M zeros > __MACOSX/big; tar czf out/mac.tgz __MACOSX x
          gpuport cp -r out :",
     );
     let before = names(api, "home/out").await;
@@ -138,6 +152,8 @@ f.writestr('__MACOSX/._a', ''); z.ZipFile('out/slip.zip', 'w').writestr('a/../..
         ("through.tar", "outside its folder"),
         ("slip.zip", "outside its folder"),
         ("bomb.tgz", "quota"),
+        ("deep.zip", "quota"),
+        ("odd.zip", "other than Deflate"),
         ("cut.tgz", "damaged"),
         ("text.zip", "damaged"),
     ] {
@@ -148,6 +164,7 @@ f.writestr('__MACOSX/._a', ''); z.ZipFile('out/slip.zip', 'w').writestr('a/../..
     assert_eq!(unpack("good.TAR.GZ").await, json!({ "folder": "p", "files": 4, "left_out": 3 }));
     assert_has(&unpack("good.TAR.GZ").await.to_string(), "there is a “p” already");
     assert_eq!(unpack("flat.zip").await, json!({ "folder": "flat", "files": 2, "left_out": 0 }));
+    assert_eq!(unpack("mac.tgz").await["files"], 1);
     let log = api.run("cd ~/out; stat -c %a p/run; ls p flat; cat p/near flat/w/b").await.1;
     assert_eq!(log.split_whitespace().collect::<Vec<_>>().join(" "), "770 flat: a w p: near run same sub é two");
 }
@@ -186,6 +203,11 @@ async fn the_pages_browse_edit_submit_move_and_delete_with_no_script() {
         [admin.get("/jobs/2/files/result").await.status, admin.get("/jobs/2/files/old").await.status],
         [200, 404]
     );
+
+    put(api, &format!("{folder}/t.py"), "print(open('result').read())").await;
+    let run = admin.get(&format!("/files/{folder}/t.py")).await.attribute("main a.primary", "href").unwrap();
+    admin.submit(&run, "/jobs/new", &[]).await.ok();
+    api.ends_as(3, "COMPLETED").await;
 
     put(api, "home/x.svg", "<svg xmlns='http://www.w3.org/2000/svg'><script>alert(1)</script></svg>").await;
     let image = admin.get(&admin.get("/files/home/x.svg").await.attribute("img.picture", "src").unwrap()).await;
@@ -229,6 +251,10 @@ async fn cp_gets_through_a_connection_that_keeps_breaking_in_constant_memory() {
     let tree = "mkdir -p t/a/empty; echo 1 > t/a/$'x\\n\\xe9 %41'; echo '#!/bin/sh' > t/run";
     shell.says(&format!("{tree}; gpuport cp -r t :/projects/starter; mkdir in; gpuport cp -r :/projects/starter/t in; diff -r t in/t; test -x in/t/run"));
     assert_eq!(shell.says("gpuport cp -r --json :/projects/starter all | cut -d, -f2; ls all"), "\"files\":2}\nt");
+    let targets = "gpuport cp t/run :; echo old > real; chmod 600 real; ln -s real link; mkfifo pipe; cat pipe &
+        for target in pipe - link new; do gpuport cp :/home/admin/run $target; wait; done; stat -c '%A %N' real link pipe; cat real; ./new";
+    let expected = "#!/bin/sh\n#!/bin/sh\n-rw------- 'real'\nlrwxrwxrwx 'link' -> 'real'\nprw-r--r-- 'pipe'\n#!/bin/sh";
+    assert_eq!(shell.says(&format!("umask 22; {targets}")), expected);
     shell.is_refused("gpuport cp t :", "Add -r");
     shell.is_refused("gpuport cp :nothing .", "there is no home/nothing");
     shell.is_refused("gpuport cp big back", "must be on the portal");

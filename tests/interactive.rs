@@ -51,8 +51,9 @@ pub async fn srun_carries_streams_and_a_terminal(portal: &Portal, api: &Api) {
     // The job ends with its caller or its caller's token, and the caller with its job.
     for cause in ["caller", "job", "token"] {
         let sleep = marker();
-        let mut srun =
-            Process(shell.command(&format!("exec srun sleep {sleep} 2> said")).process_group(0).spawn().unwrap());
+        let mut srun = Process(
+            shell.command(&format!("exec srun sleep {sleep} 2> said < /dev/zero")).process_group(0).spawn().unwrap(),
+        );
         until("it sleeps", async || sleepers(&sleep).pop()).await;
         let job = latest(api).await;
         match cause {
@@ -69,11 +70,16 @@ pub async fn srun_carries_streams_and_a_terminal(portal: &Portal, api: &Api) {
 
 #[tokio::test]
 async fn srun_on_the_embedded_executor() {
-    let (portal, _) = Portal::with_admin(Setup::default()).await;
+    let (mut portal, _) = Portal::with_admin(Setup::default()).await;
     let api = portal.api("admin");
     let (blocker, shell) = (api.batch("-G 2", "sleep 600").await, Shell::logged_in(&portal, &api));
     assert_has(&shell.run("timeout -s INT 3 srun -G 1 true").2, "job 2 queued and waiting for resources");
     assert_eq!(api.ended(2).await["started_at"], Value::Null);
+    let _waiting = Process(shell.command("exec srun -G 1 true").process_group(0).spawn().unwrap());
+    until("it waits", async || (latest(&api).await == 3).then_some(())).await;
+    portal.stop(rustix::process::Signal::KILL);
+    portal.resume().await;
+    api.ends_as(3, "CANCELLED").await;
     api.cancel(blocker).await;
     srun_carries_streams_and_a_terminal(&portal, &api).await;
 }

@@ -119,6 +119,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         passwords: Passwords::start(config.passwords),
         throttle: Throttle::default(),
         rooms: Default::default(),
+        folder_downloads: Default::default(),
         notebooks: Default::default(),
         scheduler,
         slurm: link.clone(),
@@ -132,6 +133,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     register::skip_confirmations(&app, clock::now()).await?;
     // What ran out while the portal was down must be over before anyone is served, or any job started.
     chores::end_what_is_over(&app, clock::now()).await?;
+    crate::interactive::terminal::cancel_waiting(&app).await?;
     let greeting = match demo {
         Some(size) => demo::prepare(&app, size, clock::now()).await?,
         None => setup::offer(&app, clock::now()).await?.map_or_else(String::new, |link| {
@@ -151,7 +153,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     announce(&app, &data_dir, &greeting, listener.local_addr()?);
     listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(tune(stream)));
     let service = web::routes::router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
     let server = axum::serve(listener, service).with_graceful_shutdown(app.stopping.clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());
@@ -162,6 +164,15 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     app.stopping.cancel();
     let _ = tokio::time::timeout(DRAIN, async { tokio::join!(server, demo::wind_down(&app)) }).await;
     Ok(())
+}
+
+/// A client that has vanished is found out within two minutes.
+fn tune(stream: &tokio::net::TcpStream) -> std::io::Result<()> {
+    use rustix::net::sockopt;
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(60))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(6))?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    stream.set_nodelay(true)
 }
 
 fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) {

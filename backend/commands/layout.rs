@@ -59,6 +59,9 @@ impl Layout {
             let mut letters = rest.chars();
             Ok(Column { field: by_letter(fields, letters.next())?, width, right, suffix: letters.collect() })
         };
+        if short == "%all" {
+            return Err(refuse("The format %all is not supported. --json gives every field."));
+        }
         let (prefix, rest) = if long.is_some() { ("", "") } else { short.split_once('%').unwrap_or((short, "")) };
         let columns: Result<Vec<_>> = match long {
             Some(long) => long.split(',').filter(|entry| !entry.is_empty()).map(by_name).collect(),

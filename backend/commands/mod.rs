@@ -21,7 +21,9 @@ use crate::clock;
 use crate::error::{Error, Result};
 use crate::web::Caller;
 
-const MAX_WORDS: usize = 50_000;
+/// Each entry of a list counts.
+const MAX_WORDS: usize = 20_000;
+const MAX_BYTES: usize = 512 << 10;
 
 #[derive(Parser)]
 #[command(multicall = true)]
@@ -99,14 +101,17 @@ fn refuse(message: impl Into<String>) -> Error {
     Error::invalid("", message)
 }
 
-/// Whether a filter lets one of the comma-separated `values` through. An empty one lets all.
-fn admits(wanted: &[String], values: &str) -> bool {
-    wanted.is_empty() || wanted.iter().any(|name| name == values || values.split(',').any(|value| value == name))
+/// Whether a filter lets a value through. An empty one lets all.
+fn admits(wanted: &[String], value: &str) -> bool {
+    wanted.is_empty() || wanted.iter().any(|name| name == value)
 }
 
 pub async fn run(call: Caller, Path(name): Path<String>, Json(invocation): Json<Invocation>) -> Result<Json<Printed>> {
-    if invocation.arguments.len() > MAX_WORDS {
-        return Err(Error::TooLarge(format!("A command may have {MAX_WORDS} words.")));
+    let words = invocation.arguments.iter();
+    if words.clone().map(String::len).sum::<usize>() > MAX_BYTES
+        || words.flat_map(|word| word.split(',')).count() > MAX_WORDS
+    {
+        return Err(Error::TooLarge(format!("A command may have {MAX_WORDS} words, and {} KiB.", MAX_BYTES >> 10)));
     }
     let command = match Line::try_parse_from([name].into_iter().chain(invocation.arguments)) {
         Ok(line) => line.command,

@@ -36,6 +36,9 @@ pub const STATES: [(&str, &str); 10] = [
 /// Stands where a site has no partitions, or no QoS.
 pub const NONE: &str = "(null)";
 
+/// Of the jobs and tasks that one command names.
+const MAX_NAMED: u64 = 200_000;
+
 /// Times are Unix seconds.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -106,6 +109,11 @@ impl Record {
 
     pub fn partition(&self) -> &str {
         if self.partition.is_empty() { NONE } else { &self.partition }
+    }
+
+    /// A job that waits may have several.
+    pub fn is_in(&self, partitions: &[String]) -> bool {
+        self.partition.split(',').any(|partition| super::admits(partitions, partition))
     }
 
     pub fn number(&self) -> String {
@@ -250,7 +258,12 @@ impl Context {
     /// The keys of all that are named, and the names that stand for nothing.
     pub async fn keys<'a>(&self, names: &'a [Name]) -> Result<(Vec<JobId>, Vec<&'a Name>)> {
         let (mut db, mut keys, mut unknown) = (self.call.app.db.read().await?, Vec::new(), Vec::new());
+        let mut asked = 0;
         for name in names {
+            asked = name.tasks.as_ref().map_or(0, |tasks| tasks.count() as u64).saturating_add(asked);
+            if asked.max(keys.len() as u64) > MAX_NAMED {
+                return Err(super::refuse(format!("A command may name {MAX_NAMED} jobs and tasks.")));
+            }
             // An array's id stands for all of its tasks.
             let query = sqlx::query(
                 "SELECT json_group_array(j.id) FROM jobs named CROSS JOIN jobs j
@@ -259,7 +272,10 @@ impl Context {
             );
             let (key, tasks) = (
                 Number::from(JobId(name.id)).key(&mut db).await?,
-                name.tasks.as_ref().map(serde_json::to_string).transpose()?,
+                name.tasks
+                    .as_ref()
+                    .map(|tasks| serde_json::to_string(&tasks.indexes().unwrap_or_default()))
+                    .transpose()?,
             );
             let found: Vec<JobId> = gathered(&mut db, query.bind(key.0).bind(name.id).bind(tasks)).await?;
             unknown.extend(found.is_empty().then_some(name));
@@ -331,7 +347,7 @@ fn ranges(tasks: &[u32]) -> String {
 #[derive(Clone)]
 pub struct Name {
     pub id: i64,
-    tasks: Option<Vec<u64>>,
+    tasks: Option<Array>,
 }
 
 /// Names between commas.
@@ -351,14 +367,15 @@ impl FromStr for Names {
         let name = |text: &str| {
             let (id, tasks) =
                 text.split_once('_').map_or((text, None), |(id, tasks)| (id, Some(tasks.trim_matches(['[', ']']))));
-            let indexes = |tasks: &str| tasks.parse::<Array>().ok().filter(|array| array.count() <= 10_000)?.indexes();
-            Some(Name { id: id.parse().ok()?, tasks: tasks.map_or(Some(None), |tasks| indexes(tasks).map(Some))? })
+            Some(Name { id: id.parse().ok()?, tasks: tasks.map(str::parse).transpose().ok()? })
         };
         let mut inside = false;
         let parts = text.split(|letter| {
             inside = letter == '[' || (inside && letter != ']');
             letter == ',' && !inside
         });
-        parts.filter(|part| !part.is_empty()).map(name).collect::<Option<_>>().map(Self).ok_or("Invalid job id")
+        let names: Option<Vec<_>> = parts.filter(|part| !part.is_empty()).map(name).collect();
+        // A variable that is not set must not come to mean every job.
+        names.filter(|names| !names.is_empty()).map(Self).ok_or("Invalid job id")
     }
 }

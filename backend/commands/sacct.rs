@@ -265,11 +265,11 @@ async fn jobs(context: &Context, options: Options) -> Result<Vec<Record>> {
         let filters = [
             (&users, &*job.user),
             (&options.accounts, &job.project),
-            (&options.partition, &job.partition),
             (&options.qos, &job.qos),
             (&options.name, job.name()),
         ];
         (states.is_empty() || states.contains(&job.state_name()))
+            && job.is_in(&options.partition)
             && filters.iter().all(|(wanted, value)| admits(wanted, value))
             && (!names.is_empty() || job.is_eligible())
             && job.submitted_at <= to

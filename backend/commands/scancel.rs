@@ -54,14 +54,9 @@ pub async fn run(context: &Context, options: Options) -> Result<Printed> {
         .records(if names.is_empty() { Which::Active } else { Which::These(&keys, "j.ended_at IS NULL") })
         .await?;
     jobs.retain(|job| {
-        let filters = [
-            (&users, &*job.user),
-            (account, &job.project),
-            (partition, &job.partition),
-            (qos, &job.qos),
-            (name, job.name()),
-        ];
+        let filters = [(&users, &*job.user), (account, &job.project), (qos, &job.qos), (name, job.name())];
         (states.is_empty() || states.contains(&job.state_name()))
+            && job.is_in(partition)
             && filters.iter().all(|(wanted, value)| admits(wanted, value))
     });
     let (allowed, denied): (Vec<_>, Vec<_>) =

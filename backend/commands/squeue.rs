@@ -217,11 +217,11 @@ pub async fn run(context: &Context, options: Options) -> Result<Printed> {
         let filters = [
             (&users, &*job.user),
             (&options.account, &job.project),
-            (&options.partition, &job.partition),
             (&options.qos, &job.qos),
             (&options.name, job.name()),
         ];
         states.contains(&job.state_name())
+            && job.is_in(&options.partition)
             && filters.iter().all(|(wanted, value)| admits(wanted, value))
             && nodes.as_ref().is_none_or(is_there)
     });

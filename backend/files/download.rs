@@ -18,10 +18,13 @@ use super::explain;
 use super::places::Located;
 use crate::accounts::Actor;
 use crate::app::App;
+use crate::error::Error;
 use crate::web::{self, Reply};
 
 const BYTES: &str = "application/octet-stream";
 const BUFFER_BYTES: usize = 256 << 10;
+/// For one user. Each takes a process.
+const FOLDERS_AT_ONCE: usize = 8;
 const CANNOT: &str = "It cannot be read";
 
 /// Changes whenever the file does.
@@ -67,11 +70,14 @@ pub async fn any(app: &App, actor: &Actor, path: &str, headers: &HeaderMap) -> R
     if app.host.look(&found.spot).await.map_err(explain(CANNOT))?.kind != ItemKind::Folder {
         return file(app.host.read_through_link(&found.spot).await.map_err(explain(CANNOT))?, path, headers);
     }
+    let slot = app.folder_downloads.take(found.spot.owner.id, FOLDERS_AT_ONCE).ok_or_else(|| {
+        Error::invalid("", format!("You are downloading {FOLDERS_AT_ONCE} folders already. Let one finish first."))
+    })?;
     let ((pipe, writer), host, path) = (io::pipe()?, app.host.clone(), found.path());
     let _ = rustix::pipe::fcntl_setpipe_size(&pipe, BUFFER_BYTES);
     let name = path.rsplit('/').next().unwrap_or_default().to_owned();
     let file_name = format!("{name}.tar");
-    let packing = tokio::spawn(async move { host.pack(&found.spot, name, writer).await });
+    let packing = tokio::spawn(async move { host.pack(&found.spot, name, writer).await.map(|()| drop(slot)) });
     let content =
         ReaderStream::with_capacity(tokio::net::unix::pipe::Receiver::from_owned_fd(pipe.into())?, BUFFER_BYTES);
     let end = stream::once(async { packing.await?.map(|()| Default::default()) });

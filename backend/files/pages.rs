@@ -14,7 +14,7 @@ use frontend::pages::{file, folder};
 use scheduler_bridge::host::ItemKind;
 use scheduler_bridge::problem::brief;
 
-use super::places::{self, Located};
+use super::places::{self, Located, above};
 use super::transfer::{self, Piece};
 use super::{download, log, manage, room};
 use crate::error::{Error, Result};
@@ -22,10 +22,6 @@ use crate::web::{Member, Posted, Reply, as_json};
 
 /// A page does not wait longer for its place to be measured.
 const PATIENCE: Duration = Duration::from_millis(150);
-
-fn above(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(above, _)| above)
-}
 
 async fn show(visit: &Member, path: &str, mut form: Form) -> Reply {
     let (app, query) = (&visit.app, visit.filters());
@@ -93,7 +89,7 @@ pub async fn put(
 async fn take_files(visit: &Member, folder: &str, request: Request) -> Result<String> {
     let malformed = |cause: String| Error::invalid("", format!("The form did not arrive whole: {cause}"));
     let mut fields = Multipart::from_request(request, &()).await.map_err(|cause| malformed(cause.body_text()))?;
-    let (mut form, mut count) = (Form::default(), 0);
+    let (mut form, mut count, mut kept) = (Form::default(), 0, 0);
     while let Some(mut field) = fields.next_field().await.map_err(|cause| malformed(cause.body_text()))? {
         match (field.name().unwrap_or_default().to_owned(), field.file_name().map(String::from)) {
             (name, None) if ["csrf", "replace"].contains(&name.as_str()) => {
@@ -108,17 +104,25 @@ async fn take_files(visit: &Member, folder: &str, request: Request) -> Result<St
             (_, Some(name)) if !name.is_empty() => {
                 visit.check_csrf(&form)?;
                 let piece = Piece { keep: form.text("replace") != "true", ..Piece::default() };
-                transfer::receive(&visit.app, &visit.actor, &format!("{folder}/{name}"), piece, field).await?;
-                count += 1;
+                match transfer::receive(&visit.app, &visit.actor, &format!("{folder}/{name}"), piece, field).await {
+                    Ok(_) => count += 1,
+                    Err(Error::Invalid(problems)) if problems.iter().any(|problem| problem.field == "keep") => {
+                        kept += 1
+                    }
+                    Err(error @ (Error::Invalid(_) | Error::TooLarge(_))) => {
+                        return Err(Error::invalid("", format!("It stopped at {}. {error}", brief(&name))));
+                    }
+                    Err(error) => return Err(error),
+                }
             }
             _ => {}
         }
     }
     visit.check_csrf(&form)?;
-    if count == 0 {
+    if count + kept == 0 {
         Err(Error::invalid("", "Choose the files to upload."))
     } else {
-        Ok(format!("Files uploaded: {count}."))
+        Ok(frontend::uploaded(count, kept))
     }
 }
 

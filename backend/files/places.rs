@@ -52,6 +52,10 @@ fn spot(owner: &Owner, place: Place, path: &Path) -> Spot {
     Spot { owner: Owner { projects, ..owner.clone() }, place, path: path.display().to_string() }
 }
 
+pub fn above(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(above, _)| above)
+}
+
 pub async fn list(app: &App, actor: &Actor) -> Result<Vec<PlaceInfo>> {
     Ok(of(app, &mut *app.db.read().await?, &actor.owner()).await?.into_iter().map(|(info, _)| info).collect())
 }
@@ -76,6 +80,7 @@ impl Located {
             ));
         }
         let (owner, path) = (actor.owner(), Path::new(path));
+        let path = &path.strip_prefix(owner.home()).map_or(path.into(), |rest| Path::new("~").join(rest));
         let found = of(app, &mut *app.db.read().await?, &owner).await?.into_iter().find_map(|(info, place)| {
             let as_in_job = || path.strip_prefix(&info.folder).ok().filter(|_| !matches!(place, Place::Scratch(_)));
             let rest = std::path::PathBuf::from_iter(path.strip_prefix(&info.path).ok().or_else(as_in_job)?);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use frontend::data::Quota;
-use scheduler_bridge::host::{Place, Spot};
+use scheduler_bridge::host::{BLOCK_BYTES, Place, Spot};
 
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -25,6 +25,8 @@ pub struct Room {
     most: AtomicU64,
     /// Until when it stands, and what is shown. It is locked while the place is measured.
     measured: tokio::sync::Mutex<Option<(Instant, Quota)>>,
+    /// Held by a change of unknown size.
+    turn: tokio::sync::Mutex<()>,
 }
 
 impl Rooms {
@@ -72,6 +74,11 @@ impl Room {
         self.most.load(Ordering::Relaxed).saturating_sub(self.used.load(Ordering::Relaxed))
     }
 
+    /// For the folders that writing to `spot` may make.
+    pub fn take_for_path(&self, spot: &Spot) -> bool {
+        self.take(BLOCK_BYTES * spot.path.split('/').count() as u64)
+    }
+
     /// Returns whether there was room.
     pub fn take(&self, bytes: u64) -> bool {
         let fits = |used: u64| used.checked_add(bytes).filter(|used| *used <= self.most.load(Ordering::Relaxed));
@@ -86,6 +93,24 @@ impl Room {
             None => "There is no room for it on the disk.".into(),
         })
     }
+}
+
+/// Makes a change of unknown size, which is told the room that is left. A place has one at a time, and it outlives its request.
+pub async fn spend<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+    app: &App,
+    spot: &Spot,
+    change: impl FnOnce(App, u64) -> F + Send + 'static,
+) -> Result<T> {
+    let (app, spot) = (app.clone(), spot.clone());
+    let spending = tokio::spawn(async move {
+        let room = app.rooms.of(&spot);
+        let _turn = room.turn.lock().await;
+        room.measure(&app, &spot).await?;
+        let outcome = change(app, room.left()).await;
+        room.measured.lock().await.take();
+        outcome
+    });
+    spending.await.map_err(io::Error::from)?
 }
 
 /// Nothing if that takes longer than `patience`. The measuring then goes on, for the next to ask.

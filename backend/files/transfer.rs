@@ -66,12 +66,18 @@ pub async fn receive<E>(
     // Said now, so that nobody sends gigabytes in vain.
     match app.host.look(&spot).await {
         Ok(old) if keep || old.kind == ItemKind::Folder => {
-            return Err(Error::invalid("", format!("{CANNOT}: there is a “{}” already.", old.name)));
+            return Err(Error::invalid(
+                if keep { "keep" } else { "" },
+                format!("{CANNOT}: there is a “{}” already.", old.name),
+            ));
         }
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(explain(CANNOT)(cause)),
         _ => {}
     }
     let (room, part) = (Room::of(app, &spot).await?, part_of(&spot, &piece)?);
+    if offset == 0 && !room.take_for_path(&spot) {
+        return Err(room.refusal().await);
+    }
     let file = app.host.open_part(&part).await.map_err(explain(CANNOT))?;
     let had = file.metadata()?.len();
     let mut leftover = Leftover(piece.key.is_none().then(|| (app.clone(), part.clone())));

@@ -42,11 +42,11 @@ async fn connect(app: &App, actor: &Actor, job: &Job, name: &str) -> std::io::Re
     streamed(app.host.connect(&Spot { owner: actor.owner(), place: Place::Scratch(job.id), path: name.into() }).await?)
 }
 
-/// Ends when `allowed` fails.
+/// Ends when `allowed` says no. A passing fault of the portal is no answer.
 async fn while_allowed<F: Future<Output = Result>>(allowed: impl Fn() -> F) {
     loop {
         tokio::time::sleep(RECHECK).await;
-        if allowed().await.is_err() {
+        if allowed().await.is_err_and(|error| !matches!(error, Error::Internal(_) | Error::Busy)) {
             return;
         }
     }

@@ -17,6 +17,7 @@ use super::{Stream, connect, has_line, own, streamed, while_allowed};
 use crate::accounts::{Actor, tokens};
 use crate::app::App;
 use crate::error::{Error, Result};
+use crate::jobs::cancel::{self, Jobs};
 use crate::jobs::number::Number;
 use crate::jobs::orders::{self, Order};
 use crate::jobs::store::{self, Terms};
@@ -111,4 +112,16 @@ pub async fn attach(
     });
     let headers = [(CONNECTION, "upgrade".into()), (UPGRADE, "websocket".into()), (SEC_WEBSOCKET_ACCEPT, key)];
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+}
+
+/// When the portal starts, nobody is left to join those that wait.
+pub async fn cancel_waiting(app: &App) -> Result {
+    let query = sqlx::query(
+        "SELECT json_group_array(j.id) FROM jobs j CROSS JOIN submissions s ON s.id = j.submission_id
+         WHERE j.state = 'PENDING' AND j.array_index IS NULL AND instr(s.script, ?)",
+    );
+    let mut tx = app.db.write().await?;
+    let ids: Vec<_> = crate::db::gathered(&mut tx, query.bind(MARK)).await?;
+    cancel::mark(&mut tx, Jobs::These(&ids), cancel::ALWAYS, "Its srun was cut off when the portal stopped.").await?;
+    tx.commit().await
 }

@@ -10,7 +10,7 @@ use crate::mail;
 use crate::projects::ProjectId;
 
 /// The mark, and the condition, of a cancel that also ends running jobs.
-pub(super) const ALWAYS: (&str, &str) = ("cancel", "stop IS NOT 'cancel'");
+pub const ALWAYS: (&str, &str) = ("cancel", "stop IS NOT 'cancel'");
 
 /// How long a block may take to reach Slurm.
 const BLOCK_SECONDS: i64 = 60;
@@ -49,12 +49,7 @@ impl Jobs<'_> {
     }
 }
 
-pub(super) async fn mark(
-    db: &mut Connection,
-    jobs: Jobs<'_>,
-    (stop, condition): (&str, &str),
-    reason: &str,
-) -> Result<u64> {
+pub async fn mark(db: &mut Connection, jobs: Jobs<'_>, (stop, condition): (&str, &str), reason: &str) -> Result<u64> {
     let mut sql = QueryBuilder::new("UPDATE jobs SET stop = ");
     sql.push_bind(stop).push(", reason = ").push_bind(reason);
     jobs.update(db, sql, condition).await

@@ -148,9 +148,11 @@ fn blank(site: &Site, Choices { projects, cluster }: &Choices) -> Values {
     defaults.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect()
 }
 
-async fn from_file(visit: &Member, path: &str) -> Result<String> {
+/// A script that runs in the file's folder: the file itself, unless a preset will run that.
+async fn from_file(visit: &Member, path: &str, for_preset: bool) -> Result<String> {
     let found = Located::beneath(&visit.app, &visit.actor, path).await?;
-    let script = Script::read(&manage::text(&visit.app, &found).await?.0, &visit.app.machine.site);
+    let text = if for_preset { "#!/bin/bash\n".into() } else { manage::content(&visit.app, &found).await?.0 };
+    let script = Script::read(&String::from_utf8_lossy(&text), &visit.app.machine.site);
     let edits = [("chdir", found.folder_in_job()), ("job-name", found.spot.name().into())];
     let edits = edits
         .into_iter()
@@ -164,7 +166,10 @@ pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Que
     let (site, form) = (&visit.app.machine.site, Form { values: given, problems: Vec::new() });
     let choices = choices(&visit).await?;
     let (script, was, mut typed) = match (origin.from, origin.saved, origin.file) {
-        (.., Some(path)) => (from_file(&visit, &path).await?, Values::new(), Values::new()),
+        (.., Some(path)) if form.get("preset").is_some() => {
+            (from_file(&visit, &path, true).await?, Values::new(), blank(site, &choices))
+        }
+        (.., Some(path)) => (from_file(&visit, &path, false).await?, Values::new(), Values::new()),
         (Some(job), ..) => {
             let detail = query::detail(&visit.app, &visit.actor, job).await?;
             (

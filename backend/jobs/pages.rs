@@ -84,7 +84,10 @@ async fn progress(visit: &Member, job: Job, history: History, files: &JobFiles) 
     };
     let (directory, no_requeue) = (files.recipe.directory.clone(), files.recipe.requeue == Some(false));
     let notebook = notebook::is_ready(&visit.app, &visit.actor, &job).await?;
-    Ok(JobProgress { job, history, files: files.list().await?, errors, directory, no_requeue, notebook })
+    let others = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM jobs WHERE submission_id = ? AND +ended_at IS NULL)");
+    let array_active =
+        job.task.is_some() && others.bind(job.first().0).fetch_one(&mut *visit.app.db.read().await?).await?;
+    Ok(JobProgress { job, history, files: files.list().await?, errors, directory, no_requeue, array_active, notebook })
 }
 
 pub async fn one(visit: Member, Path(id): Path<Number>) -> Reply {

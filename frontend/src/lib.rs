@@ -7,6 +7,7 @@ pub mod pages;
 mod ui;
 
 pub use frame::{Frame, Page, Viewer, render_page, render_parts, with_silence};
+pub use islands::uploaded;
 pub use leptos::prelude::AnyView;
 pub use ui::form::Form;
 pub use ui::screen::Screen;

@@ -69,6 +69,7 @@ fn copy_of(stream: impl AsFd) -> Option<File> {
 /// Returns the exit code, or nothing if the connection closed first. A second Ctrl-C leaves, which cancels the job.
 fn carry(mut link: Link<Box<dyn Stream>>, has_terminal: bool, on_start: Option<String>) -> Result<Option<u8>> {
     let (mut _raw, mut is_heard, mut outcome) = (None, false, None);
+    link.pings = true;
     link.sinks = [None, copy_of(io::stdout()), copy_of(io::stderr())];
     loop {
         match link.wait()? {

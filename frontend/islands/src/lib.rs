@@ -11,7 +11,7 @@ mod zone;
 
 pub use form_check::FormCheck;
 pub use live::{LiveParts, LogTail};
-pub use upload::Uploader;
+pub use upload::{Uploader, uploaded};
 pub use zone::BrowserZone;
 
 /// Wakes every island on the page. `module` holds the function that Leptos exports for each.

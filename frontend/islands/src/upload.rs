@@ -28,6 +28,19 @@ struct Queue {
     bytes: Cell<u64>,
 }
 
+enum Sent {
+    Stored,
+    /// There is one of its name.
+    Kept,
+    Refused(String),
+}
+
+/// What to say after an upload.
+pub fn uploaded(stored: u32, kept: u32) -> String {
+    let rest = format!(" Skipped, since their names are taken: {kept}. Tick “Replace” to replace those.");
+    format!("Files uploaded: {stored}.{}", if kept > 0 { &rest } else { "" })
+}
+
 /// Takes over the enclosing form.
 #[island]
 pub fn Uploader() -> impl IntoView {
@@ -122,20 +135,22 @@ impl Queue {
     }
 
     async fn work(&self) -> Result<(), JsValue> {
-        let (mut before, mut counts) = (0, [0_u32; 2]);
+        let (mut before, mut counts) = (0, [0_u32; 3]);
         part("errors")?.set_inner_html("");
         part("progress")?.remove_attribute("hidden")?;
         while let Some((path, file)) = { self.waiting.borrow_mut().pop_front() } {
-            let refusal = self.send(&path, &file, before).await?;
-            counts[usize::from(refusal.is_some())] += 1;
-            refusal.map(|why| complain(&format!("{path}: {why}"))).transpose()?;
+            match self.send(&path, &file, before).await? {
+                Sent::Stored => counts[0] += 1,
+                Sent::Kept => counts[1] += 1,
+                Sent::Refused(why) => complain(&format!("{path}: {why}")).map(|()| counts[2] += 1)?,
+            }
             before += file.size() as u64;
         }
         self.bytes.set(0);
         self.busy.set(false);
         part("progress")?.set_attribute("hidden", "")?;
-        let refused = if counts[1] > 0 { format!(" Refused: {}.", counts[1]) } else { String::new() };
-        part("status")?.set_text_content(Some(&format!("Files uploaded: {}.{refused}", counts[0])));
+        let refused = if counts[2] > 0 { format!(" Refused: {}.", counts[2]) } else { String::new() };
+        part("status")?.set_text_content(Some(&(uploaded(counts[0], counts[1]) + &refused)));
         let page: Response =
             JsFuture::from(window().fetch_with_str(&format!("{}?parts", self.address()))).await?.unchecked_into();
         replace_parts(&JsFuture::from(page.text()?).await?.as_string().unwrap_or_default())
@@ -145,8 +160,8 @@ impl Queue {
         self.form.get_attribute("action").unwrap_or_default()
     }
 
-    /// Returns why it was refused, if it was. A long file's first piece is empty, and asks how much is there already.
-    async fn send(&self, path: &str, file: &File, before: u64) -> Result<Option<String>, JsValue> {
+    /// A long file's first piece is empty, and asks how much is there already.
+    async fn send(&self, path: &str, file: &File, before: u64) -> Result<Sent, JsValue> {
         let (fields, size, headers) = (FormData::new_with_form(&self.form)?, file.size() as u64, Headers::new()?);
         headers.set("x-csrf", &fields.get("csrf").as_string().unwrap_or_default())?;
         let key = if size > PIECE_BYTES { format!("&key={}", file.last_modified() as i64) } else { String::new() };
@@ -166,7 +181,7 @@ impl Queue {
             let Ok(piece) =
                 JsFuture::from(file.slice_with_f64_and_f64(offset as f64, end as f64)?.array_buffer()).await
             else {
-                return Ok(Some("It cannot be read, or has changed since it was chosen.".into()));
+                return Ok(Sent::Refused("It cannot be read, or has changed since it was chosen.".into()));
             };
             let request = RequestInit::new();
             request.set_method("PUT");
@@ -187,16 +202,24 @@ impl Queue {
             };
             let answer = JsFuture::from(reply.json()?).await.unwrap_or_default();
             let Some(received) = Reflect::get(&answer, &"received".into()).ok().and_then(|bytes| bytes.as_f64()) else {
-                let said = Reflect::get(&answer, &"error".into()).ok().and_then(|error| text(&error, "message"));
+                let within = |keys: &[&str]| {
+                    keys.iter()
+                        .try_fold(answer.clone(), |part, key| Reflect::get(&part, &(*key).into()))
+                        .ok()?
+                        .as_string()
+                };
+                if within(&["error", "problems", "0", "field"]).is_some_and(|field| field == "keep") {
+                    return Ok(Sent::Kept);
+                }
                 let guess = if reply.status() == 413 {
                     "A proxy in front of the portal refuses its size."
                 } else {
                     "Your login has ended. Reload the page."
                 };
-                return Ok(said.or(Some(guess.into())));
+                return Ok(Sent::Refused(within(&["error", "message"]).unwrap_or(guess.into())));
             };
             if Reflect::get(&answer, &"file".into())?.is_truthy() {
-                return Ok(None);
+                return Ok(Sent::Stored);
             }
             (offset, end) = (received as u64, size.min(received as u64 + PIECE_BYTES));
         }

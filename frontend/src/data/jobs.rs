@@ -150,6 +150,8 @@ pub struct JobProgress {
     /// That of `--chdir`.
     pub directory: Option<String>,
     pub no_requeue: bool,
+    /// It is a task of an array, of which some wait or run.
+    pub array_active: bool,
     /// For the owner of a running notebook: whether it can be opened yet.
     pub notebook: Option<bool>,
 }

@@ -31,14 +31,15 @@ pub fn image_type(name: &str) -> Option<&'static str> {
 pub fn job_form(place: &PlaceInfo, inner: &str, text: &str) -> Option<(String, &'static str)> {
     let (name, in_job) = (inner.rsplit('/').next()?, format!("{}/{inner}", place.folder));
     let is_script = text.starts_with("#!") || [".sh", ".sbatch", ".slurm"].iter().any(|ending| name.ends_with(ending));
+    let file = ("file", format!("{}/{inner}", place.path));
     let (fields, label) = match name {
         _ if name.starts_with("requirements") && name.ends_with(".txt") => {
             (vec![("preset", "venv".into()), ("venv.requirements", in_job)], "Build an environment…")
         }
         _ if name.ends_with(".py") && !text.contains("#SBATCH") => {
-            (vec![("preset", "python".into()), ("python.file", in_job)], "Run…")
+            (vec![("preset", "python".into()), ("python.file", in_job), file], "Run…")
         }
-        _ if is_script => (vec![("file", format!("{}/{inner}", place.path))], "Submit…"),
+        _ if is_script => (vec![file], "Submit…"),
         _ => return None,
     };
     Some((format!("/jobs/new?{}", serde_urlencoded::to_string(fields).ok()?), label))
@@ -49,8 +50,9 @@ pub fn page(at: Browsing, piece: Result<LogPiece, String>, form: Form) -> Page {
     let (address, name) = (href(&at.path()), &at.item.name);
     let (download, is_archive) = (format!("{address}?download"), stem_of_archive(name).is_some());
     let text = piece.as_ref().ok().filter(|piece| !is_archive && !piece.text.contains('\0'));
-    let editable = text.is_some() && at.item.link.is_none() && at.item.bytes <= script::MAX_BYTES as u64;
-    let job = text.filter(|_| editable).and_then(|piece| job_form(&at.place, &at.inner, &piece.text));
+    let is_short = at.item.bytes <= script::MAX_BYTES as u64;
+    let editable = text.is_some() && is_short;
+    let job = piece.as_ref().ok().filter(|_| is_short).and_then(|piece| job_form(&at.place, &at.inner, &piece.text));
     let buttons = [
         job.map(|(form, label)| action(form, label)),
         (is_archive && piece.is_ok())
@@ -64,7 +66,7 @@ pub fn page(at: Browsing, piece: Result<LogPiece, String>, form: Form) -> Page {
         (_, Some(_)) if at.item.bytes == 0 => empty("This file is empty.", None),
         (_, Some(piece)) => (stretch(piece), output(None, "script whole", "Content", &piece.text)).into_any(),
         _ if is_archive => empty("An archive. Unpacking makes a new folder beside it.", None),
-        _ => empty("This is neither text nor an image. Download it to open it.", None),
+        _ => empty("This is neither UTF-8 text nor an image. Download it to open it.", None),
     };
     let about = [
         ("Size", Some(bytes(at.item.bytes).into_any())),

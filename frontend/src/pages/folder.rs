@@ -193,6 +193,10 @@ pub fn page(at: Browsing, content: Folder, quota: Option<Quota>, form: Form) -> 
     let head = head(&at, vec![button(format!("{action}?download"), "Download folder")]);
     Page::of(
         title(&at),
-        [head, problems.into_any(), group("split", [group("stack", [listing(&at, content, &form)]), group("stack", side)])],
+        [
+            head,
+            problems.into_any(),
+            group("split browser", [group("stack", [listing(&at, content, &form)]), group("stack", side)]),
+        ],
     )
 }

@@ -52,7 +52,7 @@ fn explanation(job: &Job) -> Option<AnyView> {
 }
 
 /// The orders that it could take now, and those for its whole array.
-fn orders(job: &Job, no_requeue: bool) -> Vec<AnyView> {
+fn orders(job: &Job, no_requeue: bool, array_active: bool) -> Vec<AnyView> {
     let order = |order: &str, label, whole_array: bool| {
         let class = if order == "cancel" { "danger" } else { "" };
         post_button(format!("/jobs/{}/{order}", job.id), vec![("array", whole_array.to_string())], label, class)
@@ -66,13 +66,13 @@ fn orders(job: &Job, no_requeue: bool) -> Vec<AnyView> {
         ("cancel", "Cancel job", "Cancel its whole array", open),
     ];
     let buttons = offers.into_iter().flat_map(|(name, one, all, offered)| {
-        let of_array = job.task.is_some() && !all.is_empty() && (offered || name == "cancel");
+        let of_array = array_active && !all.is_empty() && (offered || name == "cancel");
         [offered.then(|| order(name, one, false)), of_array.then(|| order(name, all, true))]
     });
     buttons.flatten().collect()
 }
 
-fn summary(job: &Job, no_requeue: bool, notebook: Option<bool>) -> AnyView {
+fn summary(&JobProgress { ref job, no_requeue, array_active, notebook, .. }: &JobProgress) -> AnyView {
     let href = format!("/jobs/{}/notebook", job.id);
     let open = (notebook == Some(true)).then(|| {
         view! {
@@ -87,7 +87,8 @@ fn summary(job: &Job, no_requeue: bool, notebook: Option<bool>) -> AnyView {
     let extendable = job.state == JobState::Running && !job.cancel_requested && job.user == username();
     let more = extendable.then(|| button(format!("/requests/new/extension?job={}", job.id), "Ask for more time…"));
     let again = (!job.direct).then(|| button(format!("/jobs/new?from={}", job.id), "Run again…"));
-    let buttons = Some(group("buttons", open.into_iter().chain(more).chain(again).chain(orders(job, no_requeue))));
+    let buttons =
+        Some(group("buttons", open.into_iter().chain(more).chain(again).chain(orders(job, no_requeue, array_active))));
     let name = view! {
         <span>{title(job)}</span>
         {state(job)}
@@ -211,11 +212,18 @@ fn files(job: &Job, listing: Listing, directory: Option<String>) -> AnyView {
     .into_any()
 }
 
-pub fn parts(
-    JobProgress { job, history, files: listing, errors, directory, no_requeue, notebook }: JobProgress,
-) -> AnyView {
+fn download(job: &Job) -> AnyView {
+    let started = job.started_at.is_some() || job.restarts > 0;
+    view! { <span id="whole-log">{started.then(|| link(format!("/jobs/{}/output", job.id), "Download"))}</span> }
+        .into_any()
+}
+
+pub fn parts(progress: JobProgress) -> AnyView {
+    let summary = summary(&progress);
+    let JobProgress { job, history, files: listing, errors, directory, .. } = progress;
     vec![
-        summary(&job, no_requeue, notebook),
+        summary,
+        download(&job),
         errors_card(errors),
         history_cards(&job, history),
         details(&job),
@@ -224,13 +232,11 @@ pub fn parts(
     .into_any()
 }
 
-pub fn page(
-    JobProgress { job, history, files: listing, errors, directory, no_requeue, notebook }: JobProgress,
-    script: String,
-    log: LogPiece,
-) -> Page {
+pub fn page(progress: JobProgress, script: String, log: LogPiece) -> Page {
+    let summary = summary(&progress);
+    let JobProgress { job, history, files: listing, errors, directory, .. } = progress;
     let id = job.id;
-    let whole = (log.next_offset > 0).then(|| link(format!("/jobs/{id}/output"), "Download"));
+    let whole = (log.next_offset > 0 || job.state.is_active()).then(|| download(&job));
     let live = job.state.is_active().then(|| {
         view! {
             <LiveParts url=format!("/live/jobs/{id}") />
@@ -250,7 +256,7 @@ pub fn page(
         .into_any(),
     };
     let body = view! {
-        {summary(&job, no_requeue, notebook)}
+        {summary}
         <div class="split">
             <div class="stack">
                 {(!job.imported).then_some(log)} {errors_card(errors)} {history_cards(&job, history)}

@@ -88,6 +88,9 @@ impl Draft {
         if draft.script.text() != script {
             draft.script = Script::read(draft.script.text(), site);
         }
+        draft.script.warnings.retain(|warning| {
+            !warning.cause.starts_with("Repaired") || repairs.iter().all(|repair| repair.cause != warning.cause)
+        });
         draft.script.warnings.splice(..0, repairs.into_iter().chain(by_hand));
         draft.show(site, was);
         draft

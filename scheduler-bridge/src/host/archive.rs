@@ -9,9 +9,10 @@ use cap_std::fs::{Dir, MetadataExt};
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
+use zip::result::ZipError;
 
 use super::files::{self, folder_of, from_shown, shown};
-use super::folders::{Found, MAX_DEPTH, check_free, staged, store, too_deep, walk};
+use super::folders::{Found, MAX_DEPTH, charge, check_free, staged, store, too_deep, walk};
 use super::identity::refusal;
 use crate::problem::brief;
 
@@ -119,6 +120,12 @@ impl Unpacker {
         {
             return Err(outside(name));
         }
+        let missing = |above: &&Path| !above.as_os_str().is_empty() && !folder.is_dir(above);
+        let takes_a_block = !matches!(member, Member::File { .. });
+        path.ancestors()
+            .skip(usize::from(!takes_a_block))
+            .take_while(missing)
+            .try_for_each(|_| charge(&mut self.room, 0))?;
         folder.create_dir_all(folder_of(&path))?;
         // Of two with one name, the later counts.
         let _ = folder.remove_file(&path);
@@ -130,7 +137,9 @@ impl Unpacker {
         };
         match member {
             Member::Folder => return folder.create_dir_all(path),
-            Member::File { mode } => drop(store(folder, &path, mode, content, &mut self.room)?),
+            Member::File { mode } => {
+                drop(store(folder, &path, if mode & 0o100 == 0 { 0o666 } else { 0o777 }, content, &mut self.room)?)
+            }
             Member::Link(target) if !climbs_late(&target) && resolved(&folder_of(&path).join(&target)).is_some() => {
                 folder.symlink_contents(target, path)?
             }
@@ -149,7 +158,12 @@ impl Unpacker {
     fn zip(&mut self, file: File) -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
         for index in 0..archive.len() {
-            let mut entry = archive.by_index(index)?;
+            let mut entry = archive.by_index(index).map_err(|cause| match cause {
+                ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => {
+                    refusal("it has a password, or a compression other than Deflate. Unpack it in a job".into())
+                }
+                other => other.into(),
+            })?;
             let name = entry.name()?.replace('\\', "/");
             let member = if name.ends_with('/') {
                 Member::Folder
@@ -182,6 +196,8 @@ impl Unpacker {
             allowance.set(u64::MAX);
             let path = entry.path()?.into_owned();
             self.add(&path, member, &mut entry)?;
+            let skipped = io::copy(&mut entry.take(self.room.saturating_add(1)), &mut io::sink())?;
+            self.room = self.room.checked_sub(skipped).ok_or(ErrorKind::QuotaExceeded)?;
             allowance.set(MAX_HEADER_BYTES);
         }
         // Only at its end does gzip check what it has given.

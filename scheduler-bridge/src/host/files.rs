@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt as _;
+use std::os::unix::fs::{FileExt, MetadataExt as _};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, FileTypeExt, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
@@ -97,11 +97,13 @@ pub fn shown(path: &Path) -> String {
     chunks.map(|chunk| chunk.valid().replace('�', &stray("�".as_bytes())) + &stray(chunk.invalid())).collect()
 }
 
-pub(super) fn from_shown(path: &str) -> PathBuf {
+/// No byte below 128 is ever escaped. So none is read back, and a path that was checked gains no dot, slash or NUL.
+pub fn from_shown(path: &str) -> PathBuf {
     let mut parts = path.split('�');
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
     for part in parts {
-        let stray = part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        let stray =
+            part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()).filter(|byte| !byte.is_ascii());
         bytes.extend(
             stray.map_or_else(|| format!("�{part}").into_bytes(), |byte| [&[byte], &part.as_bytes()[2..]].concat()),
         );
@@ -127,17 +129,24 @@ pub(super) fn open_part(top: &Dir, path: &str) -> io::Result<OwnedFd> {
     open_regular(top, path, OpenOptions::new().read(true).write(true).create(true))
 }
 
-/// It takes the permissions of the file that it replaces. A new one is executable if it is a script or a program.
+/// Gives a file that has arrived whole the permissions of the one that it `replaces`. A new one is executable if it is a
+/// script or a program.
+pub fn set_permissions(file: &File, replaces: Option<u32>) -> io::Result<()> {
+    let mut head = [0; 4];
+    file.read_at(&mut head, 0)?;
+    let (own, runs) = (file.metadata()?.mode(), head.starts_with(b"#!") || &head == b"\x7fELF");
+    let mode = replaces.unwrap_or(own | if runs { (own & 0o444) >> 2 } else { 0 });
+    Ok(fchmod(file, Mode::from_raw_mode(mode & 0o777))?)
+}
+
+/// A link to a file stays, and that file is replaced.
 pub(super) fn publish(top: &Dir, part: &str, path: &str, replace: bool) -> io::Result<Item> {
-    let (mut file, mut head, new) = (File::from(read(top, part, false)?), Vec::new(), from_shown(path));
-    (&mut file).take(4).read_to_end(&mut head)?;
-    let (own, runs) = (file.metadata()?.mode(), head.starts_with(b"#!") || head == b"\x7fELF");
-    let mode = match top.symlink_metadata(&new) {
+    let (file, new) = (File::from(read(top, part, false)?), from_shown(path));
+    let new = top.canonicalize(&new).ok().filter(|real| replace && top.is_file(real)).unwrap_or(new);
+    match top.symlink_metadata(&new) {
         Ok(old) if old.is_dir() || !replace => return Err(taken(&new)),
-        Ok(old) if old.is_file() => old.permissions().mode(),
-        _ => own | if runs { (own & 0o444) >> 2 } else { 0 },
-    };
-    fchmod(&file, Mode::from_raw_mode(mode & 0o777))?;
+        old => set_permissions(&file, old.ok().filter(|old| old.is_file()).map(|old| old.permissions().mode()))?,
+    }
     file.sync_all()?;
     top.rename(from_shown(part), top, &new)?;
     top.open(folder_of(&new))?.sync_all()?;

@@ -6,13 +6,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::files::{folder_of, from_shown, open_with_flags, shown, taken};
 use super::identity::refusal;
 
+/// What a folder, a link or the smallest file takes on a disk.
+pub const BLOCK_BYTES: u64 = 4096;
 const PAGE: usize = 200;
 pub(super) const MAX_DEPTH: usize = 100;
 
@@ -35,7 +37,7 @@ pub struct Item {
     pub link: Option<String>,
 }
 
-/// One page of a folder: its folders first, and each kind by name.
+/// One page of a folder: folders before files, each kind by name, and hidden ones last.
 #[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Folder {
     pub items: Vec<Item>,
@@ -71,7 +73,7 @@ pub(super) fn look(top: &Dir, path: &str) -> io::Result<Item> {
 
 /// It keeps one page of names at a time, and looks closer at those alone. A folder's `after` ends in a slash.
 pub(super) fn browse(top: &Dir, path: &str, after: &str) -> io::Result<Folder> {
-    let key = |is_folder: bool, name: &str| (!is_folder, name.to_lowercase(), name.to_owned());
+    let key = |is_folder: bool, name: &str| (name.starts_with('.'), !is_folder, name.to_lowercase(), name.to_owned());
     let (folder, after) = (
         Path::new(".").join(from_shown(path)),
         key(after.is_empty() || after.ends_with('/'), after.trim_end_matches('/')),
@@ -94,7 +96,7 @@ pub(super) fn browse(top: &Dir, path: &str, after: &str) -> io::Result<Folder> {
     let next = first
         .last()
         .filter(|_| later > PAGE)
-        .map(|(is_file, _, name)| format!("{name}{}", if *is_file { "" } else { "/" }));
+        .map(|(_, is_file, _, name)| format!("{name}{}", if *is_file { "" } else { "/" }));
     // A job may remove one at any moment.
     let items = first.iter().filter_map(|(.., name)| item(top, &folder.join(from_shown(name))).ok());
     Ok(Folder { items: items.collect(), next, count })
@@ -175,29 +177,47 @@ pub(super) fn staged<T>(top: &Dir, beside: &Path, build: impl FnOnce(&Path, Dir)
     outcome
 }
 
-/// Makes a new file, and takes its size off the `room`.
-pub(super) fn store(folder: &Dir, path: &Path, mode: u32, content: impl Read, room: &mut u64) -> io::Result<File> {
-    let mode = if mode & 0o100 == 0 { 0o666 } else { 0o777 };
-    let mut file = folder.open_with(path, OpenOptions::new().write(true).create_new(true).mode(mode))?.into_std();
-    let bytes = io::copy(&mut content.take(room.saturating_add(1)), &mut file)?;
-    *room = room.checked_sub(bytes.next_multiple_of(4096)).ok_or(ErrorKind::QuotaExceeded)?;
-    Ok(file)
+pub(super) fn charge(room: &mut u64, bytes: u64) -> io::Result<()> {
+    *room = room.checked_sub(bytes.max(1).next_multiple_of(BLOCK_BYTES)).ok_or(ErrorKind::QuotaExceeded)?;
+    Ok(())
 }
 
-/// Moves to another place, where files get that place's group. The original goes only once the copy is on disk.
+/// Makes a new file, and takes its size off the `room`.
+pub(super) fn store(folder: &Dir, path: &Path, mode: u32, content: impl Read, room: &mut u64) -> io::Result<File> {
+    let mut file =
+        folder.open_with(path, OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?.into_std();
+    let bytes = io::copy(&mut content.take(room.saturating_add(1)), &mut file)?;
+    charge(room, bytes).map(|()| file)
+}
+
+/// Moves to another place, where files get that place's group. The original goes only once the copy is on disk, and only
+/// if it has not changed meanwhile.
 pub(super) fn carry((top, path): (&Dir, &str), (other, new): (&Dir, &str), mut room: u64) -> io::Result<()> {
-    let (path, new) = (from_shown(path), from_shown(new));
+    let (path, new, copy, hasher) = (from_shown(path), from_shown(new), Path::new("copy"), RandomState::new());
     top.symlink_metadata(&path).and_then(|_| check_free(other, &new))?;
     staged(other, &new, |stage, folder| {
-        walk(top, &path, Path::new("copy"), &mut |name, found| match found? {
-            (Found::Folder, _) => folder.create_dir(name),
-            (Found::Link(target), _) => folder.symlink_contents(target, name),
-            (Found::File(file), status) => {
-                store(&folder, name, status.mode(), file, &mut room)?.set_modified(status.modified()?.into_std())
+        let mut difference = 0;
+        let mut note = |name: &Path, status: &Metadata| {
+            difference ^= hasher.hash_one((name, status.len(), status.mtime(), status.mtime_nsec()));
+        };
+        walk(top, &path, copy, &mut |name, found| {
+            let (found, status) = found?;
+            note(name, &status);
+            match found {
+                Found::Folder => charge(&mut room, 0)
+                    .and_then(|()| folder.create_dir_with(name, DirBuilder::new().mode(status.mode() & 0o777 | 0o700))),
+                Found::Link(target) => charge(&mut room, 0).and_then(|()| folder.symlink_contents(target, name)),
+                Found::File(file) => {
+                    store(&folder, name, status.mode(), file, &mut room)?.set_modified(status.modified()?.into_std())
+                }
             }
         })?;
         rustix::fs::syncfs(folder.open(".")?)?;
-        other.rename(stage.join("copy"), other, &new)
+        walk(top, &path, copy, &mut |name, found| found.map(|(_, status)| note(name, &status)))?;
+        if difference != 0 {
+            return Err(refusal("it has changed while it was copied. Move it when no job writes to it".into()));
+        }
+        other.rename(stage.join(copy), other, &new)
     })?;
     remove(top, &path)
 }

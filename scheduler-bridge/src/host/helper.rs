@@ -113,7 +113,19 @@ impl Worker {
 
     /// The outer error means that the worker is gone.
     pub(super) fn ask(&self, verb: &Verb, given: Option<BorrowedFd>) -> io::Result<io::Result<Answer>> {
-        self.tell(verb, given)?;
+        self.tell(verb, given).and_then(|()| self.hear())
+    }
+
+    pub(super) async fn hear_later(self) -> io::Result<Answer> {
+        self.0.set_nonblocking(true)?;
+        let stream = tokio::net::UnixStream::from_std(self.0)?;
+        stream.readable().await?;
+        let this = Self(stream.into_std()?);
+        this.0.set_nonblocking(false)?;
+        tokio::task::spawn_blocking(move || this.hear()?).await?
+    }
+
+    fn hear(&self) -> io::Result<io::Result<Answer>> {
         let descriptor = receive(self.0.as_fd())?.ok_or_else(|| io::Error::other("the helper did not answer"))?;
         Ok(read_line::<Result<_, Failure>>(&self.0)?.map(|value| Answer { descriptor, value }).map_err(|failure| {
             io::Error::new(

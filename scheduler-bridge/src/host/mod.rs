@@ -24,9 +24,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 pub use archive::{Unpacked, stem_of_archive};
-pub use files::{Entry, Listing, Window, shown};
+pub use files::{Entry, Listing, Window, from_shown, set_permissions, shown};
 pub(crate) use files::{make_folder, open_regular};
-pub use folders::{Folder, Item, ItemKind};
+pub use folders::{BLOCK_BYTES, Folder, Item, ItemKind};
 pub(crate) use helper::Worker;
 pub use helper::serve as serve_helper;
 pub(crate) use identity::Identity;
@@ -134,12 +134,16 @@ impl Host {
     }
 
     async fn ask(&self, verb: Verb) -> io::Result<Answer> {
-        self.ask_with(verb, None).await
+        let channel = self.0.clone();
+        tokio::task::spawn_blocking(move || Worker::start(&channel.socket)?.ask(&verb, None)?).await?
     }
 
-    async fn ask_with(&self, verb: Verb, given: Option<OwnedFd>) -> io::Result<Answer> {
+    /// For a worker that a slow client can keep waiting. That takes none of the server's threads.
+    async fn ask_patiently(&self, verb: Verb, given: OwnedFd) -> io::Result<Answer> {
         let channel = self.0.clone();
-        let ask = move || Worker::start(&channel.socket)?.ask(&verb, given.as_ref().map(AsFd::as_fd))?;
-        tokio::task::spawn_blocking(ask).await?
+        let tell = move || {
+            Worker::start(&channel.socket).and_then(|worker| worker.tell(&verb, Some(given.as_fd())).map(|()| worker))
+        };
+        tokio::task::spawn_blocking(tell).await??.hear_later().await
     }
 }

@@ -185,7 +185,7 @@ impl Host {
 
     /// Writes a folder as a tar archive.
     pub async fn pack(&self, spot: &Spot, name: String, to: PipeWriter) -> io::Result<()> {
-        self.ask_with(Verb::Open(self.reachable(spot)?, Access::Pack { name }), Some(to.into())).await.map(drop)
+        self.ask_patiently(Verb::Open(self.reachable(spot)?, Access::Pack { name }), to.into()).await.map(drop)
     }
 
     /// Into a new folder beside it, or not at all.

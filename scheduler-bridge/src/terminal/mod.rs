@@ -3,6 +3,7 @@
 
 mod agent;
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,7 +12,7 @@ pub(crate) use agent::attend;
 pub use agent::in_job;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{Shutdown, shutdown};
 use serde::{Deserialize, Serialize};
 use tungstenite::protocol::WebSocketConfig;
@@ -24,6 +25,12 @@ pub const MARK: &str = "# Holds the allocation for gpuport srun.";
 /// A job that nobody has joined in so many seconds ends.
 const PATIENCE: u32 = 60;
 const CONTROL: u8 = 3;
+/// Says that a message of input has been taken.
+const TAKEN: u8 = 4;
+/// So many messages of input may be under way. The agent keeps that many, so it always hears a signal, or that its caller has left.
+const WINDOW: usize = 16;
+/// Proxies close a connection that is silent for a minute.
+const PING: Timespec = Timespec { tv_sec: 20, tv_nsec: 0 };
 
 /// The commands of the job that holds an interactive step.
 pub fn script(on_slurm: bool) -> String {
@@ -65,7 +72,11 @@ pub struct Link<S> {
     pub sources: [Option<File>; 3],
     pub sinks: [Option<File>; 3],
     /// What a sink has not taken yet.
-    backlog: Option<(usize, Vec<u8>)>,
+    backlog: VecDeque<(usize, Vec<u8>)>,
+    /// Messages of input that were sent and not yet taken.
+    untaken: usize,
+    /// Only the caller does, so that the portal finds its connection idle when the caller has vanished.
+    pub pings: bool,
 }
 
 pub fn config() -> Option<WebSocketConfig> {
@@ -84,7 +95,16 @@ impl<S: Read + Write> Link<S> {
         let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         rustix::io::ioctl_fionbio(descriptor, true)?;
         let descriptor = descriptor.try_clone_to_owned()?.into();
-        Ok(Self { socket, descriptor, signals, sources: Default::default(), sinks: Default::default(), backlog: None })
+        Ok(Self {
+            socket,
+            descriptor,
+            signals,
+            sources: Default::default(),
+            sinks: Default::default(),
+            backlog: VecDeque::new(),
+            untaken: 0,
+            pings: false,
+        })
     }
 
     /// What cannot go now is kept. A broken connection shows when it is read.
@@ -118,17 +138,26 @@ impl<S: Read + Write> Link<S> {
             Some(read) => read.unwrap_or(0),
         };
         self.send(stream as u8, &buffer[..length]);
+        self.untaken += usize::from(stream == 0);
         self.sources[stream].take_if(|_| length == 0).is_none()
     }
 
     fn deliver(&mut self) {
-        let Some((stream, mut bytes)) = self.backlog.take() else { return };
-        match self.sinks[stream].as_ref().filter(|_| !bytes.is_empty()).map(|mut sink| sink.write(&bytes)) {
-            Some(Ok(length)) => drop(bytes.drain(..length)),
-            Some(Err(cause)) if cause.kind() == ErrorKind::WouldBlock => {}
-            Some(Err(_)) | None => return self.sinks[stream] = None,
+        while let Some((stream, bytes)) = self.backlog.front_mut() {
+            match self.sinks[*stream].as_ref().filter(|_| !bytes.is_empty()).map(|mut sink| sink.write(bytes)) {
+                Some(Ok(length)) if length < bytes.len() => return drop(bytes.drain(..length)),
+                Some(Err(cause)) if cause.kind() == ErrorKind::WouldBlock => return,
+                Some(Ok(_)) => {}
+                Some(Err(_)) | None => self.sinks[*stream] = None,
+            }
+            if let Some((0, _)) = self.backlog.pop_front() {
+                self.send(TAKEN, &[]);
+            }
         }
-        self.backlog = Some((stream, bytes)).filter(|(_, bytes)| !bytes.is_empty());
+    }
+
+    fn listens(&self) -> bool {
+        self.backlog.back().is_none_or(|(stream, _)| *stream == 0 && self.backlog.len() <= WINDOW)
     }
 
     /// Moves the streams until something happens.
@@ -139,38 +168,35 @@ impl<S: Read + Write> Link<S> {
             }
             self.deliver();
             let mut received = false;
-            if self.backlog.is_none() {
+            if self.listens() {
+                received = true;
                 match self.socket.read() {
                     Ok(Message::Binary(bytes)) => match bytes.split_first() {
                         Some((&CONTROL, json)) => return Ok(Event::Told(serde_json::from_slice(json)?)),
-                        Some((stream @ ..CONTROL, rest)) => self.backlog = Some(((*stream).into(), rest.into())),
+                        Some((&TAKEN, _)) => self.untaken = self.untaken.saturating_sub(1),
+                        Some((stream @ ..CONTROL, rest)) => self.backlog.push_back(((*stream).into(), rest.into())),
                         _ => return Err(ErrorKind::InvalidData.into()),
                     },
                     Ok(_) => {}
-                    waiting if would_block(&waiting) => {}
+                    waiting if would_block(&waiting) => received = false,
                     Err(_) => return Ok(Event::Closed),
                 }
-                received = self.backlog.is_some();
             }
             let congested = would_block(&self.socket.flush());
-            let mut wanted = PollFlags::RDHUP;
-            wanted.set(PollFlags::IN, self.backlog.is_none());
+            let mut wanted = PollFlags::empty();
+            wanted.set(PollFlags::IN, self.listens());
             wanted.set(PollFlags::OUT, congested);
-            let sources = Vec::from_iter(
-                (0..3).filter_map(|stream| Some((stream, self.sources[stream].as_ref().filter(|_| !congested)?))),
-            );
-            let sink = self.backlog.as_ref().and_then(|(stream, _)| self.sinks[*stream].as_ref());
+            let open = (usize::from(self.untaken >= WINDOW)..3).filter(|_| !congested);
+            let sources = Vec::from_iter(open.filter_map(|stream| Some((stream, self.sources[stream].as_ref()?))));
+            let sink = self.backlog.front().and_then(|(stream, _)| self.sinks[*stream].as_ref());
             let mut watched = Vec::from_iter(sources.iter().map(|(_, source)| PollFd::new(source, PollFlags::IN)));
-            watched.extend([
-                PollFd::new(&self.descriptor, wanted),
-                PollFd::from_borrowed_fd(self.signals.as_fd(), PollFlags::IN),
-            ]);
+            watched.push(PollFd::from_borrowed_fd(self.signals.as_fd(), PollFlags::IN));
+            watched.extend((!wanted.is_empty()).then(|| PollFd::new(&self.descriptor, wanted)));
             watched.extend(sink.map(|sink| PollFd::new(sink, PollFlags::OUT)));
-            rustix::io::retry_on_intr(|| poll(&mut watched, received.then_some(&Default::default())))?;
-            let gone = watched[sources.len()].revents().intersects(PollFlags::RDHUP | PollFlags::HUP);
-            // Input for a command that does not read it must not hide that its sender has left.
-            if gone && !received && self.backlog.as_ref().is_some_and(|(stream, _)| *stream == 0) {
-                return Ok(Event::Closed);
+            let patience = if received { Some(Timespec::default()) } else { self.pings.then_some(PING) };
+            if rustix::io::retry_on_intr(|| poll(&mut watched, patience.as_ref()))? == 0 && !received {
+                let _ = self.socket.send(Message::Ping(Default::default()));
+                continue;
             }
             let ready = sources.iter().zip(&watched).filter(|(_, watch)| !watch.revents().is_empty());
             for stream in Vec::from_iter(ready.map(|((stream, _), _)| *stream)) {
