@@ -260,7 +260,7 @@ impl Context {
         let (mut db, mut keys, mut unknown) = (self.call.app.db.read().await?, Vec::new(), Vec::new());
         let mut asked = 0;
         for name in names {
-            asked = name.tasks.as_ref().map_or(0, |tasks| tasks.count() as u64).saturating_add(asked);
+            asked = name.tasks.as_ref().map_or(0, |tasks| tasks.count()).saturating_add(asked);
             if asked.max(keys.len() as u64) > MAX_NAMED {
                 return Err(super::refuse(format!("A command may name {MAX_NAMED} jobs and tasks.")));
             }
