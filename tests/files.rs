@@ -40,7 +40,7 @@ async fn a_program_is_kept_across_a_refusal_and_gets_its_arguments_as_text() {
     assert_has(&refused.value("/jobs/new", "program.file"), "/my $prog's é");
     admin.fill(&refused, "/jobs/new", &[("gpus", "1")], None).await.ok();
     assert_eq!(portal.api("admin").ended(1).await["state"], "COMPLETED");
-    assert_eq!(admin.get("/jobs/1").await.all("#files a"), ["arguments.txt", "slurm-1.out"]);
+    assert_eq!(admin.get("/jobs/1").await.all("#files li a"), ["arguments.txt", "slurm-1.out"]);
     assert_eq!(admin.get("/jobs/1/files/arguments.txt").await.html, "a b\n$(id)\n#1\nit's\n;\n*");
 }
 

@@ -79,6 +79,7 @@ async fn srun_on_the_embedded_executor() {
     until("it waits", async || (latest(&api).await == 3).then_some(())).await;
     portal.stop(rustix::process::Signal::KILL);
     portal.resume().await;
+    let api = portal.api("admin");
     api.ends_as(3, "CANCELLED").await;
     api.cancel(blocker).await;
     srun_carries_streams_and_a_terminal(&portal, &api).await;

@@ -96,7 +96,8 @@ async fn sbatch_takes_slurms_options_and_answers_as_slurm_does() {
     assert_eq!(json!([job["memory_mb"], job["cpus"], job["time_limit_minutes"]]), json!([100, 2, 7]));
 
     let array = sbatch(&["--parsable", "-W", "-a", "0-2", "--wrap", "exit $((SLURM_ARRAY_TASK_ID % 2 * 4))"]);
-    assert_eq!(array, (4, "2\n".into(), String::new()));
+    assert_eq!((array.0, array.1.as_str(), array.2.lines().count()), (4, "2\n", 1));
+    assert_has(&array.2, "so it starts in your home, /home/admin");
     assert_has(&sbatch(&["--test-only", "fit.sh"]).2, "to start at");
     for (words, cause) in [
         (&["-G", "9", "fit.sh"][..], "GPUs"),

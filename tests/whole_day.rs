@@ -53,7 +53,7 @@ pub async fn in_a_browser() {
     browser.fill(&[("files", &laptop.home.join("fit/train.py").display().to_string())]).await;
     browser.sees("#listing", "train.py").await;
     browser.fill(&[("files", &laptop.home.join("fit/train.py").display().to_string())]).await;
-    browser.sees("#upload-errors", "there is a “train.py” already").await;
+    browser.sees("#upload-status", "their names are taken: 1").await;
     browser.was_not_reloaded().await;
     laptop.says(&format!("diff -r fit {}/homes/1/fit", portal.data().display()));
 

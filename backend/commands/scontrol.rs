@@ -88,7 +88,10 @@ async fn job_lines(context: &Context, job: &Record, with_paths: bool) -> Result<
         format!("TRES={}", job.tres()),
     ];
     if with_paths && (call.actor.is_admin() || job.user == call.actor.username) {
-        let files = JobFiles::of(&call.app, &query::one(&call.app, &call.actor, job.key).await?).await?;
+        let mut whole = query::one(&call.app, &call.actor, job.key).await?;
+        // Slurm's mark for no index, which it puts into the names of the tasks that wait.
+        whole.task.iter_mut().filter(|_| job.folded.is_some()).for_each(|task| task.index = u32::MAX - 1);
+        let files = JobFiles::of(&call.app, &whole).await?;
         lines.extend(
             ["WorkDir", "StdErr", "StdOut"]
                 .into_iter()

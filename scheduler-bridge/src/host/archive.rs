@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, MetadataExt};
 use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
-use zip::result::ZipError;
+use zip::CompressionMethod::{Deflated, Stored};
 
 use super::files::{self, folder_of, from_shown, shown};
 use super::folders::{Found, MAX_DEPTH, charge, check_free, staged, store, too_deep, walk};
@@ -158,12 +158,15 @@ impl Unpacker {
     fn zip(&mut self, file: File) -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
         for index in 0..archive.len() {
-            let mut entry = archive.by_index(index).map_err(|cause| match cause {
-                ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => {
-                    refusal("it has a password, or a compression other than Deflate. Unpack it in a job".into())
-                }
-                other => other.into(),
-            })?;
+            if archive
+                .by_index_raw(index)
+                .map(|entry| entry.encrypted() || ![Stored, Deflated].contains(&entry.compression()))?
+            {
+                return Err(refusal(
+                    "it has a password, or a compression other than Deflate. Unpack it in a job".into(),
+                ));
+            }
+            let mut entry = archive.by_index(index)?;
             let name = entry.name()?.replace('\\', "/");
             let member = if name.ends_with('/') {
                 Member::Folder
