@@ -32,6 +32,7 @@ pub struct Services {
     pub passwords: Passwords,
     pub throttle: Throttle,
     pub rooms: Rooms,
+    pub rates: crate::workloads::benchmarks::Rates,
     /// By user id.
     pub folder_downloads: crate::slots::Slots<u32>,
     pub notebooks: Passes,

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::jobs::requeue;
 use crate::projects::warnings;
 use crate::usage::{statement, totals};
+use crate::workloads::benchmarks;
 use crate::{clock, exceptions, mail};
 
 const TURN: Duration = Duration::from_secs(1);
@@ -46,6 +47,7 @@ pub async fn run(app: App) {
     tokio::join!(
         repeat(|now| end_what_is_over(&app, now)),
         repeat(|now| write_letters(&app, now)),
+        repeat(|_| benchmarks::gather(&app)),
         repeat(|_| totals::catch_up(&app.db))
     );
 }

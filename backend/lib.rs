@@ -31,5 +31,6 @@ mod spreadsheet;
 mod throttle;
 mod usage;
 mod web;
+mod workloads;
 
 pub use web::routes::route_list;

@@ -312,3 +312,39 @@ async fn a_whole_day_from_the_command_line() {
     require_root();
     crate::whole_day::from_the_command_line().await;
 }
+
+#[test]
+fn workloads_agree_with_numpy_scipy_and_flint() {
+    require_root();
+    crate::workloads::agree_with_numpy_scipy_and_flint();
+}
+
+#[tokio::test]
+async fn each_workload_has_a_preset_and_training_outlasts_its_job() {
+    require_root();
+    crate::workloads::each_has_a_preset_and_training_outlasts_its_job().await;
+}
+
+#[tokio::test]
+async fn workloads_chain_on_the_embedded_executor() {
+    require_root();
+    let (portal, _) = Portal::with_admin(Setup::default()).await;
+    crate::workloads::chains_run_as_dependent_jobs(&portal, &portal.api("admin")).await;
+}
+
+#[tokio::test]
+async fn measured_rates_of_workloads_steer_offloading_and_the_advisor() {
+    require_root();
+    crate::workloads::measured_rates_steer_offloading_and_the_advisor().await;
+}
+
+#[tokio::test]
+async fn workloads_chain_on_slurm() {
+    require_root();
+    let cluster = Cluster::start("");
+    let install = format!("install -D {} unix1/bin/gpuport", env!("CARGO_BIN_EXE_gpuport"));
+    // The cluster's cards are not real.
+    cluster.root(&format!("{install}; echo 'export PATH=~/bin:$PATH GPUPORT_DEVICE=cpu' > unix1/.profile"));
+    let (portal, _, api) = &cluster.portal(cluster.setup(Setup::default(), crate::contract::PRICES)).await;
+    crate::workloads::chains_run_as_dependent_jobs(portal, api).await;
+}

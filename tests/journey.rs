@@ -57,7 +57,7 @@ pub async fn walk(ordinary: bool) {
     assert_eq!((page.all(".badge"), page.all(".script")), (vec!["Completed".into()], vec![script.into()]));
     assert_has(&page.all("#log")[0], "on the CPU");
     assert_has(&page.all("#log")[0], "Result checked");
-    assert_has(&student.get("/jobs/1/files/result.json").await.html, "\"gflops\"");
+    assert_has(&student.get("/jobs/1/files/result.json").await.html, "\"GFLOP/s\"");
 
     let [used, held, left] = portal.api("ab.12").balance("vision").await;
     assert!(used >= 1 && held == 0 && left == 7200 - used, "{used} {held} {left}");

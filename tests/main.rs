@@ -44,3 +44,4 @@ mod slurm_jobs;
 mod standing;
 mod support;
 mod whole_day;
+mod workloads;

@@ -3,6 +3,7 @@
 mod admin;
 mod adopt;
 mod check;
+mod kernel;
 mod serve;
 mod shell;
 
@@ -57,8 +58,7 @@ enum Command {
     /// Act on a portal's data, whether or not it is running
     Admin(admin::Options),
     /// Run a built-in workload
-    #[command(subcommand)]
-    Kernel(kernels::Kernel),
+    Kernel(kernel::Options),
 }
 
 pub fn run() -> Result<ExitCode> {
@@ -88,7 +88,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Completions { shell } => shell::complete(shell, Command::command()),
         Command::Sbatch | Command::Srun | Command::Slurm(_) => unreachable!("Slurm's commands are run before main"),
         Command::Admin(options) => admin::run(options)?,
-        Command::Kernel(kernel) => kernel.run()?,
+        Command::Kernel(options) => return kernel::run(options),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -119,6 +119,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         passwords: Passwords::start(config.passwords),
         throttle: Throttle::default(),
         rooms: Default::default(),
+        rates: Default::default(),
         folder_downloads: Default::default(),
         notebooks: Default::default(),
         scheduler,
@@ -134,6 +135,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     // What ran out while the portal was down must be over before anyone is served, or any job started.
     chores::end_what_is_over(&app, clock::now()).await?;
     crate::interactive::terminal::cancel_waiting(&app).await?;
+    crate::workloads::benchmarks::load_rates(&app).await?;
     let greeting = match demo {
         Some(size) => demo::prepare(&app, size, clock::now()).await?,
         None => setup::offer(&app, clock::now()).await?.map_or_else(String::new, |link| {

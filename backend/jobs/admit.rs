@@ -72,6 +72,7 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
     Ok(Preview {
         wait_reason: wait_reason.filter(|_| start != Some(Some(now))),
         estimated_start: start.flatten().map(clock::time),
+        wait_seconds: start.flatten().map(|start| (start - now).max(0)),
         accepted: problems.is_empty(),
         problems,
         warnings,
@@ -87,6 +88,8 @@ pub async fn preview(app: &App, actor: &Actor, draft: &Draft, now: i64) -> Resul
             .and_then(|(_, funds)| Some(funds?.spendable())),
     })
 }
+
+pub const KEY: &str = "Idempotency-Key";
 
 #[derive(Clone, Copy, Default)]
 pub struct Extras<'a> {
@@ -113,7 +116,7 @@ pub async fn submit(
         if let Some((job, same)) = store::made_with(&mut tx, key.as_deref(), script, arguments).await? {
             if !same {
                 return Err(Error::invalid(
-                    "",
+                    KEY,
                     format!("This idempotency key has made job {job}, which is a different one. Use a new key."),
                 ));
             }

@@ -49,6 +49,10 @@ pub struct Submitted {
     warnings: Vec<Problem>,
 }
 
+pub fn idempotency_key(headers: &HeaderMap) -> Option<String> {
+    headers.get(admit::KEY).map(|key| hex::encode(key.as_bytes())).filter(|key| !key.is_empty())
+}
+
 pub async fn submit(
     Caller { app, actor, now, .. }: Caller,
     Query(Detail { brief }): Query<Detail>,
@@ -56,7 +60,7 @@ pub async fn submit(
     Json(submission): Json<Submission>,
 ) -> Result<(StatusCode, HeaderMap, Json<Submitted>)> {
     let (draft, elsewhere) = submission.draft_for(&app.machine.site, &actor.owner()).await;
-    let once = headers.get("idempotency-key").map(|key| hex::encode(key.as_bytes())).filter(|key| !key.is_empty());
+    let once = idempotency_key(&headers);
     let extras = Extras { once: once.as_deref(), arguments: &submission.arguments, name: submission.file_name() };
     let (id, mut warnings) = admit::submit(&app, &actor, &draft, extras, now).await?;
     warnings.extend(elsewhere);
@@ -80,7 +84,7 @@ pub async fn check(
 }
 
 pub async fn advice(call: Caller, Query(work): Query<Work>) -> Json<Vec<Advice>> {
-    Json(advisor::advise(&call.app.machine.site, work))
+    Json(advisor::advise(&call.app.machine.site, &call.app.rates.of_cards(), work))
 }
 
 #[derive(Deserialize, JsonSchema)]

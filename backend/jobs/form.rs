@@ -19,6 +19,7 @@ use serde::Deserialize;
 use super::admit::Extras;
 use super::submission::MAX_EDITS;
 use super::{admit, cluster, query, saved, store};
+use crate::app::App;
 use crate::error::{Error, Result};
 use crate::files::places::Located;
 use crate::files::{manage, upload};
@@ -49,7 +50,7 @@ fn read(site: &Site, form: &Form) -> Draft {
 }
 
 /// The advisor's ranking, once a precision is chosen. Its fields' problems stop no job.
-fn suggestions(site: &Site, form: &Form, draft: &Draft, check: &mut Check) -> Vec<Suggestion> {
+fn suggestions(app: &App, form: &Form, draft: &Draft, check: &mut Check) -> Vec<Suggestion> {
     let Ok(precision) = serde_json::from_value(form.value("advisor.precision").into()) else { return Vec::new() };
     let (memory_gb, operations) = (
         check.amount("advisor.memory", &form.value("advisor.memory")),
@@ -72,7 +73,7 @@ fn suggestions(site: &Site, form: &Form, draft: &Draft, check: &mut Check) -> Ve
         ]);
         Suggestion { advice, fix: Fix { label: "use".into(), ..fix } }
     };
-    advisor::advise(site, work).into_iter().map(suggestion).collect()
+    advisor::advise(&app.machine.site, &app.rates.of_cards(), work).into_iter().map(suggestion).collect()
 }
 
 /// What the form offers this user.
@@ -92,7 +93,7 @@ async fn choices(visit: &Member) -> Result<Choices> {
 async fn judged(visit: &Member, choices: Choices, mut form: Form, draft: Draft, sent: bool) -> Result<JobForm> {
     let (app, actor, site) = (&visit.app, &visit.actor, &visit.app.machine.site);
     let (mut preview, mut check) = (admit::preview(app, actor, &draft, visit.now).await?, Check::default());
-    let suggestions = suggestions(site, &form, &draft, &mut check);
+    let suggestions = suggestions(&visit.app, &form, &draft, &mut check);
     let of_work = |field: &str| field == COMMAND || field.contains('.');
     let unfilled = |problem: &Problem| {
         of_work(&problem.field)
@@ -116,6 +117,7 @@ async fn judged(visit: &Member, choices: Choices, mut form: Form, draft: Draft, 
         cluster: choices.cluster,
         form,
         preview,
+        has_rates: site.gpus.values().any(|gpu| !gpu.tflops.is_empty()) || !visit.app.rates.of_cards().is_empty(),
         suggestions,
     })
 }

@@ -3,8 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use clap::Parser;
-use kernels::Kernel;
+use kernels::Call;
 use scheduler_bridge::container::Image;
 use scheduler_bridge::draft::{COMMAND, Draft};
 use scheduler_bridge::host::Spot;
@@ -110,26 +109,19 @@ pub async fn problems(app: &App, actor: &Actor, draft: &Draft) -> Result<Vec<Pro
     Ok(problems)
 }
 
-#[derive(Parser)]
-#[command(no_binary_name = true)]
-struct Invocation {
-    #[command(subcommand)]
-    kernel: Kernel,
-}
-
 /// Holds each plain call of a built-in workload against what the job asks for.
 pub fn workload_problems(script: &Script, needs: &Needs) -> Vec<Problem> {
-    let calls = script.body().lines().filter_map(|line| line.strip_prefix("gpuport kernel "));
-    let plain = calls.filter(|call| !call.contains(['$', '`', '|', '&', ';', '<', '>', '\\']) && !call.contains("-h"));
+    let calls =
+        script.body().lines().filter_map(|line| line.trim_start_matches("exec ").strip_prefix("gpuport kernel "));
+    let plain = calls.filter(|call| {
+        !call.contains(['$', '`', '|', '&', ';', '<', '>', '\\'])
+            && !call.contains(" -h")
+            && !call.contains("--help")
+            && !call.contains("--where")
+    });
     let raise = |label: String, edits| vec![Fix { label, edits }];
-    let problem = |words: Vec<String>| match Invocation::try_parse_from(words).map(|call| call.kernel.demands()) {
-        Err(error) => Some(Problem::new(
-            "script",
-            format!(
-                "gpuport kernel would refuse this: {}.",
-                error.to_string().lines().next()?.trim_start_matches("error: ")
-            ),
-        )),
+    let problem = |words: Vec<String>| match Call::parse(words).map(|call| call.kernel.demands()) {
+        Err(why) => Some(Problem::new("script", format!("gpuport kernel would refuse this: {why}."))),
         Ok((megabytes, _)) if megabytes > needs.memory.0 && needs.memory.0 > 0 => {
             let needed = MebiBytes(megabytes);
             let edits = vec![Edit::remove("mem-per-cpu"), Edit::remove("mem-per-gpu"), Edit::set("mem", needed)];

@@ -26,6 +26,7 @@ use crate::requests::api as requests;
 use crate::slurm::handlers as slurm;
 use crate::spreadsheet::Format::{Csv, Json as Rows, Xlsx};
 use crate::usage::handlers as usage;
+use crate::workloads::{benchmark_handlers as benchmarks, chains};
 
 const OK: StatusCode = StatusCode::OK;
 const OF_JOBS: &str = "everyone state name project user gpu_type partition qos from to";
@@ -66,6 +67,10 @@ pub fn calls() -> Calls {
         .add("POST /saved-jobs", Jobs, jobs::save, "Saves a job, in place of any of that name")
         .add("GET /saved-jobs/{saved}", Read, jobs::saved_one, "A saved job's script")
         .add("DELETE /saved-jobs/{saved}", Jobs, jobs::delete_saved, "Deletes a saved job")
+        .section("Built-in workloads")
+        .add("POST /kernels/{kernel}", Jobs, chains::api_one, "Runs a workload in a job").reads("header", "Idempotency-Key")
+        .add("POST /chains", Jobs, chains::api_chain, "Runs several, which may read each other's results").reads("header", "Idempotency-Key")
+        .add("GET /rates", Read, benchmarks::api_rates, "For each GPU type, the latest measured operations or bytes a second")
         .section("Files")
         .add("GET /places", Files, files::places, "The folders that are open to you")
         .add("GET /folders/{*path}", Files, files::browse, "What a folder holds, 200 at a time")
@@ -153,6 +158,8 @@ pub fn calls() -> Calls {
         .add("POST /machine/outages", Manage, machine::api_add_outage, "Drains hardware or, with times, books maintenance")
             .keys("node gpu from until reason")
         .add("POST /machine/outages/{outage}/end", Manage, machine::api_end_outage, "Lifts an outage")
+        .add("GET /benchmarks", Read, benchmarks::api_list, "The benchmarks, the newest first").reads("query", "gpu_type after")
+        .add("POST /benchmarks", Jobs, benchmarks::api_start, "Starts one, on one card").keys("gpu_type node project seconds")
         .add("GET /slurm", Read, slurm::api_state, "The doctor's findings, and what would change in Slurm")
         .add("POST /slurm/manage", Manage, slurm::api_manage, "Sets whether the portal keeps Slurm in step").keys("managing plan_version")
         .add("POST /slurm/links", Manage, slurm::api_links, "Links accounts to Slurm's users").keys("list apply")

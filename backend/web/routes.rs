@@ -29,6 +29,7 @@ use crate::projects::{handlers as projects, member_pages as members};
 use crate::requests::{inbox, pages as requests};
 use crate::slurm::handlers as slurm;
 use crate::usage::handlers as usage;
+use crate::workloads::benchmark_handlers as benchmarks;
 
 #[derive(Default)]
 struct Table {
@@ -172,6 +173,8 @@ fn pages() -> Table {
         .post("/admin/machine/internet", machine::internet)
         .post("/admin/machine/outages", machine::add_outage)
         .post("/admin/machine/outages/{outage}/end", machine::end_outage)
+        .get("/admin/benchmarks", benchmarks::page)
+        .post("/admin/benchmarks", benchmarks::start)
         .get("/admin/slurm", slurm::page)
         .post("/admin/slurm/manage", slurm::manage)
         .get("/admin/slurm/users", slurm::links_form)

@@ -5,6 +5,7 @@ mod api;
 pub mod copy;
 pub mod login;
 pub mod logs;
+pub mod offload;
 mod relay;
 mod sbatch;
 mod srun;

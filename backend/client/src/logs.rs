@@ -24,8 +24,18 @@ pub struct Options {
     json: bool,
 }
 
+impl Options {
+    pub(crate) fn following(job: i64) -> Self {
+        Self { job: job.to_string(), follow: true, tail: None, errors: false, json: false }
+    }
+}
+
+pub fn run(options: Options) -> Result<()> {
+    print(options, io::stdout())
+}
+
 /// While it follows, a restart of the portal is sat out.
-pub fn run(Options { job, follow, mut tail, errors, json }: Options) -> Result<()> {
+pub(crate) fn print(Options { job, follow, mut tail, errors, json }: Options, mut out: impl Write) -> Result<()> {
     ensure!(
         !job.is_empty() && job.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_'),
         "“{job}” is not a job's id"
@@ -44,7 +54,7 @@ pub fn run(Options { job, follow, mut tail, errors, json }: Options) -> Result<(
         let (text, next) = (lines.concat(), piece["next_offset"].as_u64().unwrap_or(offset));
         piece["text"] = text.clone().into();
         let shown = if json && !text.is_empty() { format!("{piece}\n") } else { text };
-        match io::stdout().write_all(shown.as_bytes()).and_then(|()| io::stdout().flush()) {
+        match out.write_all(shown.as_bytes()).and_then(|()| out.flush()) {
             Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
             other => other?,
         }

@@ -155,12 +155,16 @@ fn wait(client: &Client, first: i64) -> u8 {
     worst
 }
 
-pub fn run(words: &[String]) -> Result<u8> {
-    let inherited = VARIABLES.split_whitespace().filter_map(|pair| {
+/// The options that the variables give.
+pub fn inherited() -> impl Iterator<Item = String> {
+    VARIABLES.split_whitespace().filter_map(|pair| {
         let (name, option) = pair.split_once(':')?;
         Some(format!("--{option}={}", std::env::var(format!("SBATCH_{name}")).ok().filter(|value| !value.is_empty())?))
-    });
-    let words: Vec<_> = inherited.chain(words.iter().cloned()).collect();
+    })
+}
+
+pub fn run(words: &[String]) -> Result<u8> {
+    let words: Vec<_> = inherited().chain(words.iter().cloned()).collect();
     let (request, own, rest) = read(&words, &[("--json", "json")])?;
     let given = |option| own.iter().rfind(|setting| setting.option == option);
     if given("help").or(given("usage")).is_some() {

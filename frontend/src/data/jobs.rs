@@ -171,6 +171,8 @@ pub struct Preview {
     pub hold_gpu_seconds: Option<GpuSeconds>,
     pub left_gpu_seconds: Option<GpuSeconds>,
     pub estimated_start: Option<Time>,
+    /// Until then.
+    pub wait_seconds: Option<i64>,
     /// Why it would not start at once.
     pub wait_reason: Option<String>,
 }

@@ -157,3 +157,14 @@ pub struct LinkRow {
     pub projects: i64,
     pub problem: Option<String>,
 }
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Benchmark {
+    pub job: scheduler_bridge::units::JobId,
+    pub gpu_type: Option<String>,
+    pub node: Option<String>,
+    pub card: Option<u32>,
+    pub ended_at: Option<Time>,
+    /// Nothing while it is under way.
+    pub outcome: Option<kernels::benchmark::Outcome>,
+}

@@ -23,6 +23,7 @@ pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
         ("/users", "Users"),
         ("/exceptions", "Exceptions"),
         if frame().on_slurm { ("/slurm", "Slurm") } else { ("/machine", "Machine") },
+        ("/benchmarks", "Benchmarks"),
         ("/mail", "Mail"),
         ("/audit", "Audit"),
     ];

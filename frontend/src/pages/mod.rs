@@ -4,6 +4,7 @@ pub mod account;
 pub mod allocations;
 pub mod arrival;
 pub mod audit;
+pub mod benchmarks;
 pub mod class_list;
 pub mod cluster;
 pub mod entry;

@@ -220,6 +220,38 @@ pub fn losses(usage: &Usage) -> AnyView {
     stacked(usage, Measure::Lost, " lost", [failed].into_iter().chain(measured.then_some(idle)).collect())
 }
 
+pub struct Bar {
+    pub amount: f64,
+    /// Those of one series have one colour.
+    pub series: String,
+    pub label: String,
+    pub href: String,
+    pub lines: Vec<String>,
+}
+
+/// Plain numbers, side by side.
+pub fn bars(caption: String, bars: Vec<Bar>) -> AnyView {
+    let (count, slot) = (bars.len(), 1.0 / bars.len().max(8) as f64);
+    let axis = Axis::to(bars.iter().map(|bar| bar.amount.ceil() as i64).max().unwrap_or(0), Measure::Jobs);
+    let series = Vec::from_iter(std::collections::BTreeSet::from_iter(bars.iter().map(|bar| bar.series.clone())));
+    let class = |name: &String| format!("series-{}", series.partition_point(|other| other < name) % 6);
+    let labels = (0..count)
+        .rev()
+        .step_by(count.max(8).div_ceil(4))
+        .map(|index| ((index as f64 + 0.5) * slot, bars[index].label.clone()))
+        .collect();
+    let marks = bars.into_iter().enumerate().map(|(index, bar)| {
+        let (left, height) = (index as f64 * slot, bar.amount * (axis.y(0) - axis.y(1)));
+        let (x, width) = (percent(left + 0.14 * slot), percent(0.72 * slot));
+        (
+            view! { <rect class=class(&bar.series) x=x width=width y=px(axis.y(0) - height) height=px(height) /> },
+            strip([left, slot], bar.href, bar.lines),
+        )
+    });
+    let marks: (Vec<_>, Vec<_>) = marks.unzip();
+    axis.figure(caption, marks.into_any(), labels, series.iter().map(|name| (class(name), name.clone())).collect())
+}
+
 /// Each row is a name, the address of its jobs, an amount, and that in words.
 pub fn ranking(rows: Vec<(String, String, i64, String)>) -> AnyView {
     let most = rows.iter().map(|row| row.2).max().unwrap_or(0) as f64;

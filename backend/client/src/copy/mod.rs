@@ -34,10 +34,10 @@ pub struct Options {
     json: bool,
 }
 
-struct Transfer {
-    client: Client,
+pub(crate) struct Transfer {
+    pub client: Client,
     recursive: bool,
-    bar: ProgressBar,
+    pub bar: ProgressBar,
     files: AtomicU64,
 }
 
@@ -50,7 +50,7 @@ fn remote(path: &Path) -> Option<(String, String)> {
     Some((job.into(), whole))
 }
 
-fn encoded(path: &str) -> impl std::fmt::Display {
+pub(crate) fn encoded(path: &str) -> impl std::fmt::Display {
     utf8_percent_encode(path, NON_ALPHANUMERIC)
 }
 
@@ -81,6 +81,16 @@ impl std::fmt::Display for Local {
 }
 
 impl Transfer {
+    pub fn new(recursive: bool) -> Result<Self> {
+        let style = ProgressStyle::with_template("{bytes} of {total_bytes}, {bytes_per_sec} {wide_bar} {msg}")?;
+        Ok(Self {
+            client: Client::from_environment(true)?,
+            recursive,
+            bar: ProgressBar::new(0).with_style(style),
+            files: 0.into(),
+        })
+    }
+
     /// Nothing if nothing is there.
     fn look(&self, path: &str) -> Result<Option<Value>> {
         match self.client.ask(&format!("/items/{}", encoded(path)), None) {
@@ -92,9 +102,7 @@ impl Transfer {
 
 pub fn run(Options { paths, recursive, json }: Options) -> Result<()> {
     let (target, sources) = paths.split_last().context("give a source and a target")?;
-    let bar = ProgressBar::new(0)
-        .with_style(ProgressStyle::with_template("{bytes} of {total_bytes}, {bytes_per_sec} {wide_bar} {msg}")?);
-    let transfer = Transfer { client: Client::from_environment(true)?, recursive, bar, files: 0.into() };
+    let transfer = Transfer::new(recursive)?;
     match (Vec::from_iter(sources.iter().filter_map(|source| remote(source))), remote(target)) {
         (far, Some((job, path))) if far.is_empty() && job.is_empty() => transfer.send(sources, &path)?,
         (far, None) if far.len() == sources.len() => {

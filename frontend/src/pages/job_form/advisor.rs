@@ -38,25 +38,27 @@ pub fn ranking(suggestions: &[Suggestion]) -> AnyView {
             true => {
                 (advice.seconds.map(time), advice.gpu_hours.map(|hours| GpuSeconds((hours * 3600.0) as i64).in_hours()))
             }
-            false => {
-                (advice.tflops.map(|rate| rate.to_string()), advice.relative_cost.map(|cost| format!("{cost:.1}×")))
-            }
+            false => (
+                advice.tflops.map(|rate| ((100.0 * rate).round() / 100.0).to_string()),
+                advice.relative_cost.map(|cost| format!("{cost:.1}×")),
+            ),
         };
-        let [speed, cost] = [speed, cost].map(|text| text.unwrap_or_else(|| "–".into()).into_any());
+        let source = speed.as_ref().map(|_| if advice.measured { "measured" } else { "at peak" }.to_owned());
+        let [speed, cost] = [speed, cost].map(|text| text.unwrap_or_else(|| "–".into()));
         vec![
             two_lines(advice.gpu_type.clone(), remark),
-            speed,
-            cost,
+            two_lines(speed, source),
+            cost.into_any(),
             advice.objection.is_none().then(|| fix_button(fix)).into_any(),
         ]
     };
-    let [speed, cost] = if timed { ["Time at peak", "GPU-hours"] } else { ["Peak TFLOP/s", "Cost of the same work"] }
-        .map(Column::Number);
+    let [speed, cost] =
+        if timed { ["Time", "GPU-hours"] } else { ["TFLOP/s", "Cost of the same work"] }.map(Column::Number);
     let ranking = (!suggestions.is_empty()).then(|| {
         view! {
             {table(&[Column::Text("Card"), speed, cost, Column::Actions], suggestions.iter().map(row))}
             <p class="minor">
-                "Real programs reach a fraction of the peak, so use this to compare cards, not to set a time limit."
+                "Real programs reach a fraction of these rates, so use this to compare cards, not to set a time limit."
             </p>
         }
     });

@@ -29,6 +29,8 @@ pub struct JobForm {
     pub options: [&'static str; 3],
     pub projects: Vec<Project>,
     pub cluster: Cluster,
+    /// Some card has a rate, measured or given.
+    pub has_rates: bool,
     pub suggestions: Vec<Suggestion>,
 }
 

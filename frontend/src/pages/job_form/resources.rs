@@ -115,7 +115,7 @@ pub fn fields(site: &Site, view: &JobForm) -> AnyView {
     view! {
         <div class="pair">{project}{form.field("name", "Job name (optional)").optional().text()}</div>
         {gpu_type}
-        {(site.gpus.values().any(|gpu| !gpu.tflops.is_empty())).then(|| super::advisor::fields(view))}
+        {view.has_rates.then(|| super::advisor::fields(view))}
         <div class="pair">
             {gpus.input("number", "off")} {cpus.hint("Left empty: 1.").input("number", "off")}
             {memory.hint(format!("Such as 16G. Left empty: {} per CPU.", site.limits.memory_per_cpu)).text()}

@@ -47,10 +47,19 @@ pub fn fields(site: &Site, form: &Form) -> AnyView {
             <div class="preset pair">{controls}</div>
         }
     };
+    let mut presets = Vec::from_iter(site.presets());
+    presets.sort_by_key(|preset| &preset.group);
+    let groups = presets.chunk_by(|one, next| one.group == next.group).map(|group| {
+        let heading = Some(group[0].group.clone()).filter(|name| !name.is_empty());
+        (
+            heading.map(|name| view! { <p class="wide minor">{name}</p> }),
+            group.iter().map(|preset| each(preset)).collect_view(),
+        )
+    });
     view! {
         <fieldset class="field">
             <legend>"What to run"</legend>
-            <div class="choices presets">{site.presets().map(each).collect_view()}</div>
+            <div class="choices presets">{groups.collect_view()}</div>
         </fieldset>
     }
     .into_any()

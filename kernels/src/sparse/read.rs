@@ -1,0 +1,79 @@
+//! A sparse matrix from Matrix Market, from SciPy's `save_npz`, from a dense array, or as it was packed.
+
+use std::path::Path;
+
+use super::packed::{Packed, ROWS, Triplet};
+use crate::files::market::Market;
+use crate::files::numpy::Archive;
+use crate::files::{self, Array, Read, Source, about};
+use crate::{Result, memory};
+
+/// For each entry, while it is read and packed.
+pub const BYTES_EACH: usize = 40;
+
+fn check(shape: [usize; 2], entries: usize) -> Read<()> {
+    if shape.iter().any(|size| !(1..i32::MAX as usize - ROWS).contains(size)) {
+        return Err(format!("it is {}, and each side must be from 1 to about 2³¹", files::shown(&shape)));
+    }
+    memory::check(memory::size(&[entries, BYTES_EACH]).saturating_add(8 * (shape[0] + shape[1]) as u64))
+        .map_err(|error| error.to_string())
+}
+
+fn from_scipy(archive: &mut Archive) -> Read<Packed> {
+    let format = archive.own::<Vec<u8>>("format").map_err(|_| "it is no sparse matrix of SciPy's")?.concat();
+    let mut indexes = |name| {
+        archive
+            .array::<f64>(name)
+            .map(|array| Vec::from_iter(array.values.into_iter().map(|index| index as i64 as u32)))
+    };
+    let [rows, columns] = indexes("shape")?[..] else { return Err("it is no matrix".into()) };
+    let (outer, inner) = match &format[..] {
+        b"coo" => (indexes("row")?, indexes("col")?),
+        b"csr" | b"csc" => {
+            let (starts, inner) = (indexes("indptr")?, indexes("indices")?);
+            let outer = starts
+                .windows(2)
+                .zip(0..)
+                .flat_map(|(pair, index)| std::iter::repeat_n(index, pair[1].saturating_sub(pair[0]) as usize));
+            (outer.take(inner.len() + 1).collect(), inner)
+        }
+        other => return Err(format!("its format is {}. Save it after .tocsr()", String::from_utf8_lossy(other))),
+    };
+    let (shape, values) = ([rows as usize, columns as usize], archive.array::<f64>("data")?.values);
+    check(shape, values.len())?;
+    let (at_rows, at_columns) = if format == b"csc" { (inner, outer) } else { (outer, inner) };
+    let fits = |indexes: &[u32], size| indexes.len() == values.len() && indexes.iter().all(|index| *index < size);
+    if !fits(&at_rows, rows) || !fits(&at_columns, columns) {
+        return Err("its indexes do not fit its shape".into());
+    }
+    Ok(Packed::of(
+        shape,
+        at_rows.into_iter().zip(at_columns).zip(values).map(|((row, column), value)| (row, column, value)).collect(),
+    ))
+}
+
+fn from_market(market: Market<impl std::io::BufRead>) -> Read<Packed> {
+    let (shape, mut entries) = (market.shape, Vec::<Triplet>::new());
+    check(shape, market.entries)?;
+    market
+        .each(|row, column, value: f64| entries.extend((value != 0.0).then_some((row as u32, column as u32, value))))?;
+    Ok(Packed::of(shape, entries))
+}
+
+pub fn matrix(path: &Path) -> Result<Packed> {
+    match files::open(path)? {
+        Source::Market(file) => Market::open(file).and_then(from_market),
+        Source::Archive(file) => Archive::open(file).and_then(|mut archive| {
+            if archive.has("gpuport_sparse") { Packed::read(&mut archive) } else { from_scipy(&mut archive) }
+        }),
+        Source::Numpy(_) => {
+            let dense = Array::<f64>::matrix(path)?;
+            let (shape, places) =
+                ([dense.rows(), dense.columns()], dense.values.iter().enumerate().filter(|(_, value)| **value != 0.0));
+            let entries =
+                places.clone().map(|(place, value)| ((place / shape[1]) as u32, (place % shape[1]) as u32, *value));
+            check(shape, places.count()).map(|()| Packed::of(shape, entries.collect()))
+        }
+    }
+    .map_err(about(path))
+}
