@@ -342,9 +342,10 @@ async fn measured_rates_of_workloads_steer_offloading_and_the_advisor() {
 async fn workloads_chain_on_slurm() {
     require_root();
     let cluster = Cluster::start("");
-    let install = format!("install -D {} unix1/bin/gpuport", env!("CARGO_BIN_EXE_gpuport"));
     // The cluster's cards are not real.
-    cluster.root(&format!("{install}; echo 'export PATH=~/bin:$PATH GPUPORT_DEVICE=cpu' > unix1/.profile"));
+    let wrapper = r#"printf '#!/bin/sh\nexec ~/program "$@" --device cpu' | install -D /dev/stdin .local/bin/gpuport"#;
+    cluster.root(&format!("install {} unix1/program", env!("CARGO_BIN_EXE_gpuport")));
+    cluster.ssh("unix1", wrapper);
     let (portal, _, api) = &cluster.portal(cluster.setup(Setup::default(), crate::contract::PRICES)).await;
     crate::workloads::chains_run_as_dependent_jobs(portal, api).await;
 }

@@ -171,7 +171,7 @@ pub async fn walk(cluster: Option<&Cluster>) {
         .await
         .ok();
     browser.open("/jobs/new?project=tiny").await;
-    browser.click("Matrix benchmark").await;
+    browser.click("Try a card").await;
     browser.click("Submit job").await;
     browser
         .sees("#time_limit-errors", "needs 1.00 GPU-hours (1 × 1 h at price 1), but tiny has 0.50 GPU-hours left")

@@ -137,7 +137,7 @@ async fn archives_unpack_into_a_new_folder_or_not_at_all() {
         "mkdir -p p/sub out; echo '#!/bin/sh' > p/run; chmod 4755 p/run; echo é > 'p/sub/a b'; ln -s sub/a\\ b p/near; ln -s /etc p/far
          ln -s ../.. p/above; ln p/run p/same; mkfifo p/pipe; tar czf out/good.TAR.GZ p; echo x > x; head -c 50M /dev/zero > zeros
          tar cPf out/up.tar --transform s,^,../, x; tar cPf out/full.tar $PWD/x; tar czf out/bomb.tgz zeros
-         ln -s . here; tar cf out/through.tar here here/x; head -c 300 out/good.TAR.GZ > out/cut.tgz; cp x out/text.zip
+         ln -s . here; tar cf out/through.tar here here/x; head -c -30 out/good.TAR.GZ > out/cut.tgz; cp x out/text.zip
          python3 -c \"import zipfile as z; f = z.ZipFile('out/flat.zip', 'w', 8); f.writestr('a', 'one'); f.writestr(r'w\\b', 'two')
 f.writestr('__MACOSX/._a', ''); z.ZipFile('out/slip.zip', 'w').writestr('a/../../x', '')\"
          python3 -c \"import zipfile as z; f = z.ZipFile('out/deep.zip', 'w'); [f.writestr(f'{n}' + '/d' * 90, '') for n in range(99)]

@@ -74,6 +74,7 @@ def sparse_algebra():
     for rows, columns, density in [(1, 1, 1), (77, 301, 0.1), (1001, 70_001, 0.0002)]:
         a, x = sparse.random_array((rows, columns), density=density, rng=random), random.normal(size=columns)
         scipy.io.mmwrite("a.mtx", a)
+        a = a.tocsr()
         report("pack a.mtx")
         for name in ["a.mtx", "packed.npz"]:
             gives(f"spmv {name} x.npy", a @ x, 1e-13, x=x)

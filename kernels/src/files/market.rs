@@ -35,6 +35,8 @@ impl<R: BufRead> Market<R> {
                 MAX_LINE_BYTES => return Err(format!("line {} is over 1 MiB long", self.number)),
                 _ if self
                     .line
+                    .strip_prefix("\u{feff}".as_bytes())
+                    .unwrap_or(&self.line)
                     .trim_ascii()
                     .first()
                     .is_none_or(|first| *first == b'%' && self.entries != usize::MAX) => {}

@@ -39,7 +39,7 @@ static T argument(const double *word) {
 }
 
 template <class... Parameters, std::size_t... Places>
-static void bind(void (*function)(Parameters...), const double *words, std::index_sequence<Places...>) {
+static void prepare(void (*function)(Parameters...), const double *words, std::index_sequence<Places...>) {
     kernel = [=] { function(argument<Parameters>(words + Places)...); };
 }
 
@@ -47,7 +47,7 @@ static void bind(void (*function)(Parameters...), const double *words, std::inde
 template <class... Parameters>
 static int launch(void (*function)(Parameters...), const unsigned *shape, const double *words, unsigned count) {
     if (count != sizeof...(Parameters)) return 1;
-    bind(function, words, std::index_sequence_for<Parameters...>());
+    prepare(function, words, std::index_sequence_for<Parameters...>());
     const std::size_t stack = 32 << 10, end = (shape[2] + 7) / 8;
     static std::vector<char> stacks(1024 * stack);
     gridDim.x = shape[0];
