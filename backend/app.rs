@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use scheduler_bridge::embedded::Machine;
+use frontend::data::PortalStatus;
+use scheduler_bridge::embedded::Current;
 use scheduler_bridge::host::Host;
 use scheduler_bridge::scheduler::Scheduler;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::accounts::password::Passwords;
@@ -12,9 +14,12 @@ use crate::config::Config;
 use crate::db::Db;
 use crate::files::room::Rooms;
 use crate::interactive::notebook::Passes;
-use crate::mail::Post;
+use crate::mail::{Post, Sender};
+use crate::slots::Slots;
 use crate::slurm;
 use crate::throttle::Throttle;
+use crate::web::https::Certificate;
+use crate::workloads::benchmarks::Rates;
 
 pub type App = Arc<Services>;
 
@@ -23,7 +28,7 @@ pub struct Services {
     pub config: Config,
     /// Links are built from this, never from a request's `Host`. It has no slash at its end.
     pub base_url: String,
-    pub machine: Machine,
+    pub machine: Current,
     pub host: Host,
     pub scheduler: Box<dyn Scheduler>,
     /// Nothing with the embedded executor.
@@ -32,10 +37,17 @@ pub struct Services {
     pub passwords: Passwords,
     pub throttle: Throttle,
     pub rooms: Rooms,
-    pub rates: crate::workloads::benchmarks::Rates,
+    pub rates: Rates,
     /// By user id.
-    pub folder_downloads: crate::slots::Slots<u32>,
+    pub folder_downloads: Slots<u32>,
+    /// Likewise.
+    pub streams: Slots<u32>,
     pub notebooks: Passes,
+    pub status: watch::Sender<PortalStatus>,
+    /// Nothing if mail is off.
+    pub sender: Option<Sender>,
+    /// Nothing unless the portal speaks HTTPS itself.
+    pub certificate: Option<Certificate>,
     pub demo: bool,
     /// Cancelled when the server is told to stop.
     pub stopping: CancellationToken,

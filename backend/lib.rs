@@ -22,6 +22,7 @@ mod jobs;
 mod machine;
 mod mail;
 mod metrics;
+mod operation;
 mod projects;
 mod requests;
 mod secret;

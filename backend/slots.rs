@@ -16,6 +16,11 @@ impl<K> Default for Slots<K> {
 }
 
 impl<K: Hash + Eq + Clone> Slots<K> {
+    /// By all parties.
+    pub fn taken(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+
     pub fn take(&self, party: K, most: usize) -> Option<Slot<K>> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         *Some(all.entry(party.clone()).or_default()).filter(|taken| **taken < most)? += 1;

@@ -10,6 +10,11 @@ use crate::error::{Error, Result};
 /// Past this many live counters, attempts that would need a new one are refused.
 const MAX_COUNTERS: usize = 200_000;
 
+tokio::task_local! {
+    /// The client whose request this task answers.
+    pub static ASKER: IpAddr;
+}
+
 #[derive(Clone, Copy, Hash)]
 pub struct Limit {
     /// Keeps the counters of different limits apart.

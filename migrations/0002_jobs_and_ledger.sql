@@ -147,6 +147,13 @@ CREATE TABLE jobs (
     notice TEXT
 ) STRICT;
 
+-- New jobs follow this id. A restore sets the floor above all that may have been given out since its backup.
+CREATE VIEW last_job AS
+SELECT max(
+    coalesce((SELECT max(jobs.id) FROM jobs), 0),
+    coalesce((SELECT cast(settings.value AS INTEGER) FROM settings WHERE settings.name = 'job_floor'), 0)
+) AS id;
+
 CREATE INDEX jobs_by_slurm_id ON jobs (slurm_id, array_index)
 WHERE slurm_id IS NOT NULL;
 CREATE INDEX jobs_by_raw_id ON jobs (slurm_raw_id)

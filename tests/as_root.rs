@@ -349,3 +349,15 @@ async fn workloads_chain_on_slurm() {
     let (portal, _, api) = &cluster.portal(cluster.setup(Setup::default(), crate::contract::PRICES)).await;
     crate::workloads::chains_run_as_dependent_jobs(portal, api).await;
 }
+
+#[tokio::test]
+async fn a_restore_keeps_every_owner() {
+    require_root();
+    crate::backups::a_restore_brings_all_back_paused_and_reuses_no_id(false).await;
+}
+
+#[test]
+fn the_package_runs_a_job_which_outlives_an_upgrade() {
+    require_root();
+    crate::install::the_package_runs_a_job_which_outlives_an_upgrade();
+}

@@ -18,11 +18,11 @@ async fn admin_commands_work_while_the_server_is_down() {
     portal.api("admin").run("true").await;
     portal.stop(Signal::TERM);
     let token = portal.admin_says(&["token", "ADMIN"]);
-    assert_refused(portal.admin_command(&["token", "nobody"]), "No active account has the user name “nobody”");
+    portal.admin_refuses(&["token", "nobody"], "No active account has the user name “nobody”");
     portal.resume().await;
     assert_eq!(crate::support::Api::new(&portal.url, token).job(1).await["state"], "COMPLETED");
     portal.sql("UPDATE allocations SET used = 0").await;
-    assert_refused(portal.admin_command(&["verify"]), "allocation 1 differ");
+    portal.admin_refuses(&["verify"], "allocation 1 differ");
 }
 
 #[tokio::test]

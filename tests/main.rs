@@ -1,10 +1,12 @@
 //! Drives the real program: its server, helper and sandbox, with a real SMTP server and a real browser.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod accessibility;
 mod accounts;
 mod api;
 mod as_root;
 mod audit;
+mod backups;
 mod browser;
 mod browser_requests;
 mod check;
@@ -18,6 +20,8 @@ mod file_browser;
 mod files;
 mod guards;
 mod history;
+mod https;
+mod install;
 mod interactive;
 mod isolation;
 mod job_form;
@@ -27,6 +31,7 @@ mod limits;
 mod mail;
 mod members;
 mod network;
+mod operation;
 mod outside;
 mod projects;
 mod real_sbatch;

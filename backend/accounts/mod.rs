@@ -7,6 +7,7 @@ pub mod admin_pages;
 pub mod change;
 pub mod class_list;
 pub mod entry_pages;
+mod hashing;
 pub mod imported;
 pub mod links;
 pub mod login;

@@ -1,8 +1,4 @@
-//! The password policy, and Argon2id. Both are slow on purpose or by nature, so a few threads of their own do them,
-//! behind a short queue: a flood of logins then takes neither all cores nor much memory.
-
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex};
+//! The password policy, and Argon2id. Both are slow, on purpose or by nature, so they are left to the [`Workers`].
 
 use anyhow::{anyhow, ensure};
 use argon2::Argon2;
@@ -10,15 +6,14 @@ use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use frontend::data::PasswordRule;
 use serde::Deserialize;
-use tokio::sync::oneshot;
 
-use crate::error::{Error, Result};
+use super::hashing::Workers;
+use crate::error::Result;
 use crate::input::Check;
 
 const MAX_CHARS: usize = 256;
 /// The estimate's time grows steeply with length, and it judges this much.
 const JUDGED_CHARS: usize = 64;
-const QUEUE: usize = 64;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -74,38 +69,19 @@ pub fn known_words<'a>(texts: impl IntoIterator<Item = &'a String>) -> Vec<Strin
     words.chain(["gpuport"]).filter(|word| !word.is_empty()).take(50).map(str::to_lowercase).collect()
 }
 
-type Task = Box<dyn FnOnce() + Send>;
-
 pub struct Passwords {
     policy: Policy,
-    tasks: SyncSender<Task>,
+    workers: Workers,
 }
 
 impl Passwords {
     pub fn start(policy: Policy) -> Self {
-        let (tasks, queue) = sync_channel::<Task>(QUEUE);
-        let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4)) {
-            let queue = queue.clone();
-            std::thread::spawn(move || {
-                while let Some(task) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
-                    // A password that trips up a library must fail alone, and not end this thread.
-                    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(task));
-                }
-            });
-        }
-        Self { policy, tasks }
-    }
-
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-        let (answer, answered) = oneshot::channel();
-        self.tasks.try_send(Box::new(move || drop(answer.send(work())))).map_err(|_| Error::Busy)?;
-        Ok(answered.await.map_err(|_| anyhow!("a password could not be processed"))?)
+        Self { policy, workers: Workers::start() }
     }
 
     pub async fn judge(&self, password: &str, known_words: Vec<String>) -> Result<Vec<PasswordRule>> {
         let (policy, password) = (self.policy, password.to_owned());
-        self.run(move || policy.judge(&password, &known_words)).await
+        self.workers.run(move || policy.judge(&password, &known_words)).await
     }
 
     /// Hashes a password that someone chose, if it meets the policy and `check` has found nothing else wrong.
@@ -123,7 +99,7 @@ impl Passwords {
     /// Argon2id with 19 MiB, two passes and one lane, which is the library's default and OWASP's advice.
     pub async fn hash(&self, password: &str) -> Result<String> {
         let password = password.to_owned();
-        let hash = self.run(move || Argon2::default().hash_password(password.as_bytes())).await?;
+        let hash = self.workers.run(move || Argon2::default().hash_password(password.as_bytes())).await?;
         Ok(hash.map_err(|cause| anyhow!("cannot hash a password: {cause}"))?.to_string())
     }
 
@@ -133,7 +109,7 @@ impl Passwords {
             return self.hash(password).await.map(|_| false);
         };
         let password = password.to_owned();
-        self.run(move || Argon2::default().verify_password(password.as_bytes(), &hash).is_ok()).await
+        self.workers.run(move || Argon2::default().verify_password(password.as_bytes(), &hash).is_ok()).await
     }
 }
 

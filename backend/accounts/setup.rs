@@ -12,7 +12,7 @@ use super::{User, UserId, address};
 use crate::app::App;
 use crate::audit::By;
 use crate::clock::{self, DAY};
-use crate::db::Connection;
+use crate::db::{Connection, Db};
 use crate::error::Result;
 use crate::input::Check;
 use crate::machine::conditions;
@@ -26,14 +26,14 @@ pub async fn is_done(db: &mut Connection) -> Result<bool> {
 }
 
 /// A new setup link in place of any earlier one, unless there is an admin.
-pub async fn offer(app: &App, now: i64) -> Result<Option<String>> {
-    let mut tx = app.db.write().await?;
+pub async fn offer(db: &Db, base_url: &str, now: i64) -> Result<Option<String>> {
+    let mut tx = db.write().await?;
     if is_done(&mut tx).await? {
         return Ok(None);
     }
     links::revoke(&mut tx, Purpose::Setup, UserId(0)).await?;
     let token = links::issue(&mut tx, Purpose::Setup, None, None, now, DAY).await?;
-    tx.commit().await.map(|()| Some(format!("{}/setup?token={token}", app.base_url)))
+    tx.commit().await.map(|()| Some(format!("{base_url}/setup?token={token}")))
 }
 
 pub async fn check_link(app: &App, token: &str, now: i64) -> Result {

@@ -7,6 +7,7 @@ mod kernel;
 mod serve;
 mod shell;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -15,6 +16,8 @@ use clap::{CommandFactory, Parser};
 use scheduler_bridge::embedded::steps;
 use scheduler_bridge::host;
 use scheduler_bridge::site::Site;
+
+pub(crate) use admin::SITE_SETTING;
 
 use crate::demo;
 
@@ -55,6 +58,9 @@ enum Command {
     Links { folder: PathBuf },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the manual's pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Act on a portal's data, whether or not it is running
     Admin(admin::Options),
     /// Run a built-in workload
@@ -75,7 +81,13 @@ pub fn run() -> Result<ExitCode> {
         _ => {}
     }
     let command = Command::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // A full disk must not turn a line of the log into a panic.
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    if std::io::stderr().is_terminal() {
+        log.init()
+    } else {
+        log.json().flatten_event(true).init()
+    }
     match command {
         Command::Serve(options) => serve::run(options, None)?,
         Command::Demo { options, size } => serve::run(options, Some(size))?,
@@ -86,6 +98,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Logs(options) => client::logs::run(options)?,
         Command::Links { folder } => shell::link(&folder)?,
         Command::Completions { shell } => shell::complete(shell, Command::command()),
+        Command::Manual { folder } => clap_mangen::generate_to(Command::command(), folder)?,
         Command::Sbatch | Command::Srun | Command::Slurm(_) => unreachable!("Slurm's commands are run before main"),
         Command::Admin(options) => admin::run(options)?,
         Command::Kernel(options) => return kernel::run(options),
@@ -104,7 +117,7 @@ fn default_data_dir(name: &str) -> Result<PathBuf> {
 }
 
 /// A site that names no time zone is in the machine's.
-fn parse_site(text: &str) -> Result<Site> {
+pub(crate) fn parse_site(text: &str) -> Result<Site> {
     let mut site = Site::parse(text)?;
     site.timezone = site.timezone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
     Ok(site)

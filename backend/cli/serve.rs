@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::serve::ListenerExt;
-use scheduler_bridge::embedded::{self, Embedded, Machine};
+use scheduler_bridge::embedded::{self, Current, Embedded, Machine};
 use scheduler_bridge::host::{DataDir, Host};
 use scheduler_bridge::scheduler::Scheduler;
 use scheduler_bridge::site::Engine;
@@ -22,7 +21,8 @@ use crate::config::Config;
 use crate::db::{Db, settings};
 use crate::mail::{Post, Sender};
 use crate::throttle::Throttle;
-use crate::{chores, clock, demo, jobs, machine, slurm, usage, web};
+use crate::web::https::Certificate;
+use crate::{chores, clock, demo, jobs, machine, mail, operation, slurm, usage, web};
 
 /// How long requests in flight get to finish after a signal to stop.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -32,8 +32,9 @@ pub struct Options {
     /// Where everything is kept [default: /var/lib/gpuport for root, else ~/.local/share/gpuport; the demo adds -demo]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
-    listen: SocketAddr,
+    /// [default: listen in gpuport.toml, or else 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
     /// A site file, or lille, graham, proxima or lingen [default: site.toml in the data folder, or else this machine as it is found; for the demo, lille]
     #[arg(long, value_name = "NAME|FILE")]
     site: Option<String>,
@@ -48,40 +49,62 @@ struct Prepared {
     data_dir: DataDir,
     config: Config,
     base_url: String,
-    machine: Machine,
+    machine: Current,
     site_text: String,
+    /// A file, or a built-in site's name.
+    site_source: String,
+    certificate: Option<Certificate>,
     host: Host,
     demo: Option<demo::Size>,
 }
 
 pub fn run(options: Options, demo: Option<demo::Size>) -> Result<()> {
-    ensure!(demo.is_none() || options.listen.ip().is_loopback(), "the demo listens on loopback only");
     let default_name = if demo.is_some() { "gpuport-demo" } else { "gpuport" };
     let path = options.data_dir.map_or_else(|| super::default_data_dir(default_name), Ok)?;
     let kept = Some(path.join(adopt::SITE_FILE)).filter(|file| file.exists()).map(|file| file.display().to_string());
-    let (site, site_text) = super::load_site(options.site.or(kept).as_deref().or(demo.map(|_| demo::SITE)))?;
+    let source = options.site.or(kept).or(demo.map(|_| demo::SITE.into()));
+    let (site, site_text) = super::load_site(source.as_deref())?;
     ensure!(demo.is_none() || !site.is_slurm(), "the demo simulates its nodes, so its site cannot be on Slurm");
-    let listener = TcpListener::bind(options.listen);
-    let listener =
-        listener.with_context(|| format!("cannot listen on {} (choose another with --listen)", options.listen))?;
+    let in_full = |source: String| {
+        std::path::absolute(&source)
+            .ok()
+            .filter(|file| file.is_file())
+            .map_or(source, |file| file.display().to_string())
+    };
+    let site_source = source.map(in_full).unwrap_or_default();
 
     let data_dir = DataDir::claim(&path)?;
     let config = Config::load(&data_dir)?;
+    let listen = options.listen.unwrap_or(config.listen);
+    ensure!(demo.is_none() || listen.ip().is_loopback(), "the demo listens on loopback only");
+    let listener = TcpListener::bind(listen)
+        .with_context(|| format!("cannot listen on {listen} (choose another with --listen)"))?;
+    // A class that arrives at once must not find the queue of connections full.
+    rustix::net::listen(&listener, 4096)?;
     let base_url = config.base_url(listener.local_addr()?)?;
+    let own_name = url::Url::parse(&base_url)?.host_str().map(|host| host.trim_matches(['[', ']']).into());
+    let names = own_name.into_iter().chain(config.notebook_domain.iter().map(|domain| format!("*.{domain}"))).collect();
+    data_dir.lay_out(site.scheduler).with_context(|| format!("cannot use the data folder {}", path.display()))?;
+    let certificate = config.https.as_ref().map(|https| https.load(&data_dir, names)).transpose()?;
     let host = data_dir.start(site.scheduler)?;
-    let machine = match site.scheduler {
+    let machine = Current::new(match site.scheduler {
         Engine::Slurm => Machine::of_cluster(site),
         Engine::Embedded => Machine::new(site, if demo.is_some() { Vec::new() } else { embedded::detect()? })?,
-    };
+    });
 
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome =
-        runtime.block_on(serve(listener, Prepared { data_dir, config, base_url, machine, site_text, host, demo }));
+    let outcome = runtime.block_on(serve(
+        listener,
+        Prepared { data_dir, config, base_url, machine, site_text, site_source, certificate, host, demo },
+    ));
     runtime.shutdown_background();
     outcome
 }
 
-async fn open_database(Prepared { data_dir, machine, site_text, demo, .. }: &Prepared, post: &Post) -> Result<Db> {
+async fn open_database(
+    Prepared { data_dir, machine, site_text, site_source, demo, .. }: &Prepared,
+    post: &Post,
+) -> Result<Db> {
     let db = Db::open(&DataDir::state_in(data_dir.path())).await?;
     let mut tx = db.write().await?;
     let command = if demo.is_some() { "demo" } else { "serve" };
@@ -94,6 +117,7 @@ async fn open_database(Prepared { data_dir, machine, site_text, demo, .. }: &Pre
     settings::set(&mut tx, "made_by", command).await?;
     settings::set(&mut tx, admin::POST_SETTING, &serde_json::to_string(post)?).await?;
     settings::set(&mut tx, admin::SITE_SETTING, site_text).await?;
+    settings::set(&mut tx, admin::SOURCE_SETTING, site_source).await?;
     usage::capacity::Capacity::of(&machine.site).store(&mut tx).await?;
     tx.commit().await?;
     usage::totals::align(&db, machine.site.zone()).await?;
@@ -105,7 +129,8 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     let site_name = prepared.machine.site.name.clone().unwrap_or_else(|| "gpuport".into());
     let post = Post { on: sender.is_some(), site_name, base_url: prepared.base_url.clone() };
     let db = open_database(&prepared, &post).await?;
-    let Prepared { data_dir, config, base_url, machine, host, demo, .. } = prepared;
+    let Prepared { data_dir, config, base_url, machine, certificate, host, demo, .. } = prepared;
+    let status = operation::status::stored(&mut *db.read().await?).await?;
     let (scheduler, link, executor): (Box<dyn Scheduler>, _, _) = if machine.site.is_slurm() {
         let link = Arc::new(slurm::Link::new(&machine.site));
         (Box::new(link.seen.clone()), Some(link), None)
@@ -121,7 +146,11 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
         rooms: Default::default(),
         rates: Default::default(),
         folder_downloads: Default::default(),
+        streams: Default::default(),
         notebooks: Default::default(),
+        status: tokio::sync::watch::Sender::new(status),
+        sender,
+        certificate,
         scheduler,
         slurm: link.clone(),
         demo: demo.is_some(),
@@ -138,7 +167,7 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     crate::workloads::benchmarks::load_rates(&app).await?;
     let greeting = match demo {
         Some(size) => demo::prepare(&app, size, clock::now()).await?,
-        None => setup::offer(&app, clock::now()).await?.map_or_else(String::new, |link| {
+        None => setup::offer(&app.db, &app.base_url, clock::now()).await?.map_or_else(String::new, |link| {
             format!("\nCreate the first admin with this link, which works once:\n\n    {link}\n")
         }),
     };
@@ -149,32 +178,22 @@ async fn serve(listener: TcpListener, prepared: Prepared) -> Result<()> {
     link.map(|link| tokio::spawn(slurm::run(app.clone(), link)));
     tokio::spawn(chores::run(app.clone()));
     tokio::spawn(admin::listen(app.clone(), admin::bind(data_dir.path())?));
-    sender.map(|sender| tokio::spawn(sender.run(app.clone())));
+    tokio::spawn(mail::send_outbox(app.clone()));
     demo.map(|_| tokio::spawn(demo::keep_busy(app.clone())));
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     announce(&app, &data_dir, &greeting, listener.local_addr()?);
     listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(tune(stream)));
-    let service = web::routes::router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
-    let server = axum::serve(listener, service).with_graceful_shutdown(app.stopping.clone().cancelled_owned());
-    let server = tokio::spawn(server.into_future());
+    let server = tokio::spawn(web::door::serve(app.clone(), tokio::net::TcpListener::from_std(listener)?));
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    tracing::info!("stopping; jobs carry on");
     app.stopping.cancel();
     let _ = tokio::time::timeout(DRAIN, async { tokio::join!(server, demo::wind_down(&app)) }).await;
     Ok(())
-}
-
-/// A client that has vanished is found out within two minutes.
-fn tune(stream: &tokio::net::TcpStream) -> std::io::Result<()> {
-    use rustix::net::sockopt;
-    sockopt::set_tcp_keepidle(stream, Duration::from_secs(60))?;
-    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(6))?;
-    sockopt::set_socket_keepalive(stream, true)?;
-    stream.set_nodelay(true)
 }
 
 fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) {
@@ -195,7 +214,10 @@ fn announce(app: &App, data_dir: &DataDir, greeting: &str, address: SocketAddr) 
     println!("Jobs:  {jobs}");
     println!("Mail:  {}", if app.post.on { "on" } else { "off (see gpuport.toml in the data folder)" });
     println!("{greeting}");
-    let behind =
-        if app.base_url == format!("http://{address}") { String::new() } else { format!(" (listening on {address})") };
+    let behind = if app.base_url.ends_with(&format!("//{address}")) {
+        String::new()
+    } else {
+        format!(" (listening on {address})")
+    };
     println!("gpuport is ready at {}{behind}", app.base_url);
 }

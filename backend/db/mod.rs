@@ -2,6 +2,7 @@
 
 mod readers;
 pub mod settings;
+pub mod versions;
 mod writer;
 
 use std::fs::File;
@@ -26,7 +27,7 @@ use crate::error::Result;
 /// A connection, inside a transaction or not.
 pub type Connection = sqlx::SqliteConnection;
 
-const FILE: &str = "gpuport.db";
+pub const FILE: &str = "gpuport.db";
 const READERS: u32 = 4;
 const RESERVE_BYTES: u64 = 64 << 20;
 
@@ -59,7 +60,9 @@ impl Db {
             writing.synchronous(SqliteSynchronous::Full).pragma("secure_delete", "FAST").pragma("cache_size", "-16000");
         let writing = writing.pragma("journal_size_limit", RESERVE_BYTES.to_string());
         let mut connection = writing.connect().await.with_context(|| format!("cannot open {}", path.display()))?;
-        sqlx::migrate!().run(&mut connection).await.with_context(|| format!("cannot use {}", path.display()))?;
+        versions::migrate(&mut connection, &sqlx::migrate!(), folder)
+            .await
+            .with_context(|| format!("cannot use {}", path.display()))?;
         let options = options.read_only(true);
         let readers = Readers::new(futures_util::future::try_join_all((0..READERS).map(|_| options.connect())).await?);
         let log = reserve(&path.with_extension("db-wal"), RESERVE_BYTES)?;

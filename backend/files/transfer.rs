@@ -1,7 +1,6 @@
 //! Takes a file in constant memory. It grows under a name of its own, and gets the real one only when it is whole.
 
 use std::io::{self, SeekFrom};
-use std::time::Duration;
 
 use axum::body::Bytes;
 use frontend::data::Received;
@@ -18,7 +17,6 @@ use crate::app::App;
 use crate::error::{Error, Result};
 use crate::secret;
 
-const SILENCE: Duration = Duration::from_secs(120);
 const CANNOT: &str = "It cannot be stored";
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
@@ -89,11 +87,11 @@ pub async fn receive<E>(
         (BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file)), std::pin::pin!(body), offset);
     file.seek(SeekFrom::Start(offset.min(had))).await?;
     let outcome = loop {
-        let chunk = match tokio::time::timeout(SILENCE, body.next()).await {
-            Ok(None) => break Ok(()),
-            Ok(Some(Ok(_))) if offset > had => continue,
-            Ok(Some(Ok(chunk))) => chunk,
-            Ok(Some(Err(_))) | Err(_) => break Err(Error::invalid("", "The upload broke off. Send it again.")),
+        let chunk = match body.next().await {
+            None => break Ok(()),
+            Some(Ok(_)) if offset > had => continue,
+            Some(Ok(chunk)) => chunk,
+            Some(Err(_)) => break Err(Error::invalid("", "The upload broke off. Send it again.")),
         };
         let reached = end.max(had);
         end += chunk.len() as u64;

@@ -54,8 +54,7 @@ pub async fn insert(db: &mut Connection, all: &[Past<'_>], site: &Site) -> Resul
     if all.is_empty() {
         return Ok(());
     }
-    let last =
-        sqlx::query_as("SELECT coalesce((SELECT max(id) FROM jobs), ?), coalesce((SELECT max(id) FROM attempts), 0)");
+    let last = sqlx::query_as("SELECT (SELECT max(id, ?) FROM last_job), coalesce((SELECT max(id) FROM attempts), 0)");
     let (last_job, last_run): (i64, i64) =
         last.bind(if site.is_slurm() { KEYS_ABOVE } else { 0 }).fetch_one(&mut *db).await?;
     let (mut jobs, mut runs, mut scripts) = (Vec::new(), Vec::new(), Vec::new());

@@ -183,7 +183,12 @@ pub async fn show(visit: Member, Query(origin): Query<Origin>, Query(given): Que
         (_, Some(id), _) => {
             saved::open(&visit.app.db, &visit.actor, id).await.map(|(script, was)| (script, was, Values::new()))?
         }
-        _ => (String::new(), Values::new(), blank(site, &choices)),
+        _ => match form.get("script") {
+            Some(script) => {
+                (script.into(), Values::new(), Values::from_iter(blank(site, &choices).remove_entry("project")))
+            }
+            None => (String::new(), Values::new(), blank(site, &choices)),
+        },
     };
     typed.extend(job_values(site, &form));
     let view = judged(&visit, choices, form, Draft::new(site, &script, &typed, &was, None), false).await?;

@@ -121,7 +121,7 @@ pub async fn insert(
     // A trigger enters each job's hold in the ledger.
     let last = sqlx::query(
         "INSERT INTO submissions (id, terms, once, script, handover)
-         SELECT coalesce(max(id), ?20, 0) + 1, ?1, ?18, ?19, iif(?20, 'due', NULL) FROM jobs;
+         SELECT max(id, coalesce(?20, 0)) + 1, ?1, ?18, ?19, iif(?20, 'due', NULL) FROM last_job;
          INSERT INTO jobs (id, submission_id, array_index, user_id, project_id, allocation_id, name, state, gpu_type,
             gpus, cpus, memory_mb, time_limit_minutes, qos, held, submitted_at, not_before, mail, hold, queued_at, partitions, nodes)
          SELECT first + key, first, value, ?2, ?3, ?4, ?5, 'PENDING', ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14,

@@ -75,8 +75,15 @@ pub async fn read(db: &mut Connection, site: &Site, now: i64) -> Result<Conditio
         let window = from.zip(until).map(|(from, until)| (from.timestamp(), until.timestamp()));
         scheduler::Outage { node, card: gpu, window, reason }
     });
+    let pause = || scheduler::Outage {
+        node: None,
+        card: None,
+        window: None,
+        reason: "The portal was restored from a backup".into(),
+    };
+    let pause = crate::operation::status::stored(db).await?.jobs_paused.then(pause);
     Ok(Conditions {
-        outages: outages.collect(),
+        outages: outages.chain(pause).collect(),
         internet: internet(db).await?,
         package_index: site.package_index.clone(),
         permits: permits.collect::<Result<_>>()?,

@@ -11,7 +11,7 @@ mod sender;
 
 use askama::Template;
 pub use letter::Letter;
-pub use sender::Sender;
+pub use sender::{Sender, send_outbox};
 use serde::{Deserialize, Serialize};
 
 use crate::accounts::UserId;

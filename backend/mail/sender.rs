@@ -22,7 +22,7 @@ pub struct Sender {
     from: Mailbox,
 }
 
-#[derive(sqlx::FromRow)]
+#[derive(Default, sqlx::FromRow)]
 struct Queued {
     id: i64,
     message_id: String,
@@ -53,18 +53,21 @@ impl Sender {
         Ok(Some(Self { transport: transport.context(unusable)?.build(), from }))
     }
 
-    pub async fn run(self, app: App) {
-        let mut commits = app.db.commits();
-        loop {
-            commits.mark_unchanged();
-            let pause = self.send_next(&app).await.unwrap_or_else(|error| {
-                tracing::error!("cannot work on the outbox: {error:#}");
-                MINUTE
-            });
-            if pause > 0 {
-                let _ = tokio::time::timeout(Duration::from_secs(pause.unsigned_abs()), commits.changed()).await;
-            }
-        }
+    /// Whether the server answers, and takes our login.
+    pub async fn check(&self) -> anyhow::Result<()> {
+        let answered = tokio::time::timeout(TIME_OUT / 4, self.transport.test_connection()).await;
+        ensure!(answered.context("the mail server did not answer")??, "the mail server closed the connection");
+        Ok(())
+    }
+
+    /// Past the outbox, so that the server's own answer is seen.
+    pub async fn send_test(&self, to: &str, base_url: &str) -> anyhow::Result<()> {
+        let text = format!("The portal at {base_url} can send mail.");
+        let (subject, now) = ("A test from gpuport".into(), clock::now());
+        let (message_id, html) = (crate::secret::random(16)?, format!("<p>{text}</p>"));
+        let recipient = to.trim().parse::<lettre::Address>().context("that is not an e-mail address")?.to_string();
+        self.send(&Queued { message_id, recipient, subject, plain: text, html, created_at: now, ..Queued::default() })
+            .await
     }
 
     /// Returns how many seconds may pass before the next turn.
@@ -106,5 +109,20 @@ impl Sender {
             .await
             .context("the mail server did not answer")??;
         Ok(())
+    }
+}
+
+pub async fn send_outbox(app: App) {
+    let (Some(sender), mut commits) = (&app.sender, app.db.commits()) else { return };
+    drop(app.status.subscribe().wait_for(|status| !status.mail_paused).await);
+    loop {
+        commits.mark_unchanged();
+        let pause = sender.send_next(&app).await.unwrap_or_else(|error| {
+            tracing::error!("cannot work on the outbox: {error:#}");
+            MINUTE
+        });
+        if pause > 0 {
+            let _ = tokio::time::timeout(Duration::from_secs(pause.unsigned_abs()), commits.changed()).await;
+        }
     }
 }

@@ -117,7 +117,7 @@ pub async fn add(db: &mut Connection, site: &Site, seen: &Sighting, output: Outp
     let (user, project) =
         (imported::holder(db, &seen.user, now).await?, manage::of_account(db, &seen.account, now).await?);
     let id: i64 =
-        sqlx::query_scalar("SELECT coalesce(max(id), ?) + 1 FROM jobs").bind(KEYS_ABOVE).fetch_one(&mut *db).await?;
+        sqlx::query_scalar("SELECT max(id, ?) + 1 FROM last_job").bind(KEYS_ABOVE).fetch_one(&mut *db).await?;
     let array = sqlx::query_scalar(
         "SELECT submission_id FROM jobs WHERE slurm_id = ? AND ? IS NOT NULL AND array_index IS NOT NULL AND +user_id = ? AND NOT imported
             AND (submitted_at = ? OR +ended_at IS NULL) LIMIT 1",

@@ -84,6 +84,7 @@ impl Link {
 
 pub async fn run(app: App, link: Arc<Link>) {
     tokio::spawn(poll::run(app.clone(), link.clone()));
+    drop(app.status.subscribe().wait_for(|status| !status.jobs_paused).await);
     tokio::spawn(handover::run(app.clone(), link.clone()));
     tokio::spawn(orders::run(app.clone(), link.clone()));
     reconcile::run(app, link).await;

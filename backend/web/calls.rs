@@ -21,6 +21,7 @@ use crate::interactive::terminal;
 use crate::jobs::api as jobs;
 use crate::machine::handlers as machine;
 use crate::mail::pages as outbox;
+use crate::operation::handlers as operation;
 use crate::projects::api as projects;
 use crate::requests::api as requests;
 use crate::slurm::handlers as slurm;
@@ -90,6 +91,7 @@ pub fn calls() -> Calls {
         .add("GET /cluster", Read, jobs::cluster, "GPU types, nodes, cards and outages")
         .add("GET /cluster/nodes/{node}", Read, jobs::node, "A node, with its jobs")
         .add("GET /cluster/gpus/{card}", Read, machine::api_card, "A card's readings over the last 24 hours")
+        .add("GET /portal", Read, operation::api_status, "The announcement, and what is paused")
         .section("Projects and usage")
         .add("GET /projects", Read, projects::list, "Your projects or, for an admin, all")
         .add("GET /projects/{project}", Read, projects::one, "A project, with the allocation in force")
@@ -150,6 +152,10 @@ pub fn calls() -> Calls {
         .add("POST /projects/{project}/class-list", Manage, users::class_list, "Enrols the people of a list").keys("list expires apply")
         .add("POST /jobs/{job}/refund", Manage, projects::refund, "Refunds a job, or some hours of it").keys("hours reason")
         .add("GET /audit", Read, audit::api, "The audit log")
+        .add("GET /portal/doctor", Read, operation::api_doctor, "What is wrong with the portal, each with its fix")
+        .add("POST /portal/announcement", Manage, operation::api_announce, "Sets the banner on every page").keys("announcement")
+        .add("POST /portal/resume", Manage, operation::api_resume, "Ends a pause that a restore has made").keys("what")
+        .add("POST /portal/test-mail", Manage, operation::api_test_mail, "Sends a mail at once").keys("email")
         .add("GET /mail", Read, outbox::api_list, "The mail that waits")
         .add("POST /mail/retry", Manage, outbox::api_retry, "Tries all of it again")
         .add("DELETE /mail/{mail}", Manage, outbox::api_discard, "Discards one")

@@ -7,7 +7,6 @@ use axum::response::{IntoResponse, Response};
 use scheduler_bridge::problem::Problem;
 
 use crate::error::Error;
-use crate::secret;
 
 // It rides on a response until a layer, which knows who asked, gives it a body.
 #[derive(Clone, serde::Serialize, schemars::JsonSchema)]
@@ -40,7 +39,7 @@ impl IntoResponse for Error {
         let mut response = head(&self).into_response();
         let failure = match self {
             Self::Internal(cause) => {
-                let request = secret::random(4).unwrap_or_default();
+                let request = super::arrival::request_id();
                 tracing::error!(request, "{cause:#}");
                 let message =
                     format!("Something went wrong on our side. Try again, or give an admin this id: {request}.");

@@ -16,6 +16,10 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// Some of what pages show, such as a job's files, changes with no commit.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
+/// With many viewers, each waits this much longer for every other. So all together take a small share of a core.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(3);
+const MAX_FOR_A_USER: usize = 64;
+
 pub struct Step<S> {
     pub event: Option<Event>,
     /// Nothing ends the stream, and tells the browser not to reconnect.
@@ -27,6 +31,8 @@ where
     S: Send + 'static,
     F: Future<Output = Result<Step<S>>> + Send,
 {
+    let slot =
+        visit.app.streams.take(visit.actor.owner().id, MAX_FOR_A_USER).ok_or(Error::Throttled { seconds: 60 })?;
     let stopping = visit.app.stopping.clone().cancelled_owned();
     let steps = stream::unfold((visit, Some(first)), move |(mut visit, state)| async move {
         let outcome = step(visit.clone(), state?).await;
@@ -43,7 +49,8 @@ where
         Some((stream::iter(event.into_iter().chain(end).map(Ok::<_, Infallible>)), (visit, next)))
     });
     // The header stops nginx from holding events back.
-    let events = Sse::new(steps.flatten().take_until(stopping)).keep_alive(KeepAlive::default());
+    let events =
+        Sse::new(steps.flatten().take_until(async move { (stopping.await, slot) })).keep_alive(KeepAlive::default());
     Ok(([("x-accel-buffering", "no")], events).into_response())
 }
 
@@ -71,7 +78,11 @@ where
         let Update { html, last } = match ready {
             Some(update) => update,
             None => {
-                tokio::time::sleep(SHORTEST_PAUSE).await;
+                tokio::time::sleep(
+                    SHORTEST_PAUSE
+                        .max(PAUSE_FOR_EACH.mul_f32(visit.app.streams.taken() as f32 * (0.5 + fastrand::f32()))),
+                )
+                .await;
                 let _ = tokio::time::timeout(LONGEST_PAUSE, commits.changed()).await;
                 render(visit).await?
             }

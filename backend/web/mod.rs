@@ -1,10 +1,13 @@
 //! What all handlers share: who is asking, how to answer, and the guards around every request.
 
+mod arrival;
 mod assets;
 mod caller;
 mod calls;
+pub mod door;
 mod failure;
 mod guards;
+pub mod https;
 pub mod live;
 mod openapi;
 mod posted;

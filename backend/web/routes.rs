@@ -25,6 +25,7 @@ use crate::interactive::notebook;
 use crate::jobs::{form, pages as jobs};
 use crate::machine::handlers as machine;
 use crate::mail::pages as outbox;
+use crate::operation::handlers as operation;
 use crate::projects::{handlers as projects, member_pages as members};
 use crate::requests::{inbox, pages as requests};
 use crate::slurm::handlers as slurm;
@@ -179,6 +180,11 @@ fn pages() -> Table {
         .post("/admin/slurm/manage", slurm::manage)
         .get("/admin/slurm/users", slurm::links_form)
         .post("/admin/slurm/users", slurm::links)
+        .get("/help", operation::help)
+        .get("/admin/portal", operation::page)
+        .post("/admin/portal/announcement", operation::announce)
+        .post("/admin/portal/resume", operation::resume)
+        .post("/admin/portal/test-mail", operation::send_test)
         .get("/admin/mail", outbox::page)
         .post("/admin/mail/retry", outbox::retry)
         .post("/admin/mail/{mail}/discard", outbox::discard)

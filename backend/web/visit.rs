@@ -161,6 +161,7 @@ impl Visit {
             path: self.uri.path().into(),
             query: url::form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
             flash,
+            status: app.status.borrow().clone(),
             simulated: app.machine.is_simulated(),
             demo: app.demo,
             fault: app.scheduler.fault(),

@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 use leptos::prelude::*;
 use scheduler_bridge::scheduler::Silence;
 
-use crate::data::Time;
+use crate::data::{PortalStatus, Time};
 use crate::ui::form::PostForm;
 use crate::ui::text::{duration, moment};
 use crate::ui::{Panel, Tone, link, notice};
@@ -26,6 +26,7 @@ pub struct Frame {
     pub query: Vec<(String, String)>,
     /// Says what the last action did.
     pub flash: Option<String>,
+    pub status: PortalStatus,
     pub simulated: bool,
     pub demo: bool,
     /// Why no job can start, if none can.
@@ -129,6 +130,7 @@ fn document(title: &str, body: String) -> AnyView {
                 {masthead(&frame)}
                 {honesty(&frame)}
                 <main id="main">
+                    {Some(frame.status.announcement.clone()).filter(|text| !text.is_empty()).map(|text| notice(Tone::Active, text))}
                     {frame.fault.clone().filter(|_| inside).map(|fault| notice(Tone::Bad, fault))}
                     {inside.then(silence)}
                     {frame.viewer.as_ref().filter(|_| inside).and_then(|viewer| reminder(viewer, &frame))}
@@ -176,6 +178,19 @@ fn reminder(viewer: &Viewer, frame: &Frame) -> Option<AnyView> {
         {
             (alarm, link("/admin/slurm", "See why"))
         }
+        path if path != "/admin/portal"
+            && viewer.inbox.is_some()
+            && (frame.status.jobs_paused || frame.status.mail_paused) =>
+        {
+            (
+                "The portal was restored from a backup, and jobs or mail are paused.",
+                link("/admin/portal", "Resume them"),
+            )
+        }
+        _ if frame.status.jobs_paused && viewer.inbox.is_none() => (
+            "The portal was restored from a backup, and starts no job until an admin resumes it.",
+            link("/jobs", "Check your jobs"),
+        ),
         _ if viewer.owes_totp => {
             ("This portal gives admins their rights only with two-step login.", link("/account/totp", "Set it up"))
         }
@@ -225,6 +240,7 @@ fn masthead(frame: &Frame) -> AnyView {
                 ];
                 sections.extend(all.map(|(href, label)| link(href, label.into(), 0)));
                 account.extend(viewer.inbox.map(|waiting| link("/admin", "Admin".into(), waiting)));
+                account.push(link("/help", "Help".into(), 0));
                 account.push(link("/account", viewer.username.clone(), 0));
             }
             account.push(

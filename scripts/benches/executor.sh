@@ -7,7 +7,7 @@ rate() { awk -v count="$1" -v seconds="$(since "$2")" 'BEGIN { printf "%.1f\n", 
 # against LABEL UNIT VALUE PEER'S_VALUE PEER [TARGET]: TARGET is the least ratio, which for a time is the peer's to ours.
 against() {
     row "$1" "$(awk -v unit="$2" -v ours="$3" -v theirs="$4" -v peer="$5" -v least="${6:-}" 'BEGIN {
-        ratio = unit == " ms" ? theirs / ours : ours / theirs
+        ratio = unit == " ms" || unit == " MiB" ? theirs / ours : ours / theirs
         printf "%s%s; %s %s%s: %.2f×", ours, unit, peer, theirs, unit, ratio
         if (least != "") printf " (target %s×, %s)", least, (ratio >= least ? "met" : "MISSED") }')"
 }

@@ -17,28 +17,29 @@ random = np.random.default_rng()
 Work = Callable[[], object]
 
 
-def median(work: Work, repeat: int) -> float:
-    def once() -> float:
-        began = time.perf_counter()
-        work()
-        return time.perf_counter() - began
-
+def once(work: Work) -> float:
+    began = time.perf_counter()
     work()
-    return statistics.median(once() for _ in range(repeat))
+    return time.perf_counter() - began
 
 
-def compare(label: str, words: str, peers: dict[str, Work], repeat: int, target: float | None) -> None:
+def compare(label: str, words: str, peers: dict[str, Work], target: float | None) -> None:
     """Takes turns three times, since a machine's speed drifts. Each time is of computing alone."""
-    command = [PROGRAM, "kernel", *words.split(), f"--device={DEVICE}", "--json"]
-    ours, theirs = [], {name: list[float]() for name in peers}
+
+    def own_time(repeat: int) -> float:
+        command = [PROGRAM, "kernel", *words.split(), f"--device={DEVICE}", "--json", f"--repeat={repeat}"]
+        return float(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["seconds"])
+
+    whole, slowest = once(lambda: own_time(1)), max(once(work) for work in peers.values())
+    ours, theirs, repeat = [], {name: list[float]() for name in peers}, min(41, int(1 / slowest) | 1)
     for _ in range(3):
         # OpenBLAS's threads spin for a while after their work.
-        time.sleep(0.5)
-        ours.append(json.loads(subprocess.check_output([*command, f"--repeat={repeat}"]))["seconds"])
+        time.sleep(0.3)
+        ours.append(own_time(repeat))
         for name, work in peers.items():
-            theirs[name].append(median(work, repeat))
+            theirs[name].append(statistics.median(once(work) for _ in range(repeat)))
     own, times = statistics.median(ours), {name: statistics.median(each) for name, each in theirs.items()}
-    whole, ratio = median(lambda: subprocess.check_output(command), 1), min(times.values()) / own
+    ratio = min(times.values()) / own
     others = ", ".join(f"{name} {1000 * seconds:.2f} ms" for name, seconds in times.items())
     verdict = f" (target {target}×, {'met' if ratio >= target else 'MISSED'})" if target else ""
     print(f"  {label:34} {1000 * own:.2f} ms; {others}: {ratio:.2f}×{verdict}; with its files {1000 * whole:.0f} ms")
@@ -96,7 +97,7 @@ def networks(count: int, neurons: int, steps: int, target: float | None) -> None
             "NumPy": lambda: loop(np, weights, codes, zeros, rests),
             "JAX": lambda: compiled(*arrays).block_until_ready(),
         }
-    compare(f"{count} networks × {neurons} × {steps} steps", "rnn w.npy f.npy x.npy", peers, 5, target)
+    compare(f"{count} networks × {neurons} × {steps} steps", "rnn w.npy f.npy x.npy", peers, target)
 
 
 def exact(size: int, target: float | None) -> None:
@@ -104,7 +105,7 @@ def exact(size: int, target: float | None) -> None:
 
     arrays = [saved(name, random.integers(-(2**31), 2**31, (size, width))) for name, width in [("a", size), ("b", 1)]]
     a, b = (flint.fmpz_mat(array.tolist()) for array in arrays)
-    compare(f"exact solve, n = {size}", "exact-solve a.npy b.npy", {"FLINT": lambda: a.solve(b)}, 1, target)
+    compare(f"exact solve, n = {size}", "exact-solve a.npy b.npy", {"FLINT": lambda: a.solve(b)}, target)
 
 
 def sparse(side: int, target: float | None) -> None:
@@ -118,7 +119,7 @@ def sparse(side: int, target: float | None) -> None:
         *parts, vector = on_card(a.indptr, a.indices, a.data, x)
         matrix = torch.sparse_csr_tensor(*parts, a.shape)
         peers = {"cuSPARSE": finished(lambda: matrix @ vector)}
-    compare(f"Laplacian on {side}³ × vector", "spmv a.npz x.npy", peers, 41, target)
+    compare(f"Laplacian on {side}³ × vector", "spmv a.npz x.npy", peers, target)
 
 
 def dense(size: int, target: float | None) -> None:
@@ -130,15 +131,15 @@ def dense(size: int, target: float | None) -> None:
 
         a, b, x = on_card(a, b, x)
         product, solve = {"PyTorch": finished(lambda: a @ b)}, {"PyTorch": finished(lambda: torch.linalg.solve(a, x))}
-    compare(f"f64 product, n = {size}", "product a.npy b.npy", product, 7, target)
-    compare(f"f64 solve, n = {size}", "solve a.npy x.npy", solve, 7, target)
+    compare(f"f64 product, n = {size}", "product a.npy b.npy", product, target)
+    compare(f"f64 solve, n = {size}", "solve a.npy x.npy", solve, target)
 
 
-for population, aim in [((37, 11, 200), None), ((1024, 32, 1000), 5), ((2000, 100, 500), None)]:
+for population, aim in [((37, 11, 200), None), ((1024, 32, 1000), 5), ((3001, 67, 300), None)]:
     networks(*population, aim)
-for size, aim in [(61, None), (500, 2), (1000, None)]:
+for size, aim in [(61, None), (500, 2), (701, None)]:
     exact(size, aim if DEVICE == "cpu" else None)
-for side in [31, 128, 200]:
+for side in [31, 128, 161]:
     sparse(side, None if side != 128 else 2 if DEVICE == "cpu" else 1.2)
-for size in [301, 2048, 4001]:
+for size in [301, 2048, 3001]:
     dense(size, 0.95 if size == 2048 else None)

@@ -190,6 +190,13 @@ impl Portal {
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
+    #[track_caller]
+    pub fn admin_refuses(&self, arguments: &[&str], cause: &str) {
+        let output = self.admin_command(arguments);
+        assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stdout));
+        super::assert_has(&String::from_utf8_lossy(&output.stderr), cause);
+    }
+
     pub fn visitor(&self) -> Client {
         Client::new(&self.url)
     }

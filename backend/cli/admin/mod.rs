@@ -1,24 +1,30 @@
 //! `gpuport admin`: its commands and their options.
 
+mod backup;
 mod import;
 mod perform;
+mod setup;
 mod socket;
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use socket::Portal;
 pub use socket::{bind, listen};
 
+use crate::config::{self, Config};
 use crate::spreadsheet::Format;
+use crate::web::https::Pem;
 
 /// How the portal last wrote its mail and its links, for commands to do likewise while it is down.
 pub const POST_SETTING: &str = "post";
 /// Likewise, the text of its site file.
 pub const SITE_SETTING: &str = "site";
+/// Where that came from. Empty if there was none.
+pub const SOURCE_SETTING: &str = "site_source";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,6 +37,34 @@ pub struct Options {
 
 #[derive(clap::Subcommand, Serialize, Deserialize)]
 enum Command {
+    /// Set the portal's address, HTTPS and mail
+    Setup(setup::Options),
+    /// Print a new link that makes the first admin
+    SetupLink,
+    /// Check the sandbox, GPUs, mail, disk and scheduler, each with its fix; exit with 1 if something must be mended
+    Doctor,
+    /// Send a mail at once, and say what the server answers
+    TestMail { address: String },
+    /// Put the site file, and a renewed certificate, in force without a restart
+    Reload,
+    /// Show a text on every page. An empty one takes it away
+    Announce { text: String },
+    /// Write the database, the settings and the managed homes to a tar archive, while the portal runs or not
+    Backup(backup::Options),
+    /// Put a backup in the data folder. The portal must be stopped, and then starts with jobs and mail paused
+    Restore { file: PathBuf },
+    /// End a pause that a restore has made
+    Resume {
+        #[arg(value_parser = ["jobs", "mail"], required = true)]
+        what: Vec<String>,
+    },
+    /// Copies the database to a file beside it, and prints the site file in force.
+    #[command(hide = true)]
+    Snapshot { name: String },
+    #[command(skip)]
+    SiteSource,
+    #[command(skip)]
+    Replace { site: String, pem: Option<Pem> },
     /// Print a new API token for a user
     Token {
         user: String,
@@ -77,8 +111,6 @@ enum Command {
         #[arg(long, value_name = "DATE")]
         since: Option<chrono::NaiveDate>,
     },
-    /// Say what is missing or unsafe about the Slurm cluster; exit with 1 if something must be mended
-    Doctor,
 }
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -114,9 +146,25 @@ fn zone(name: &str) -> Result<Tz, &'static str> {
     known.ok_or("give a time zone's name, such as Europe/Paris or UTC")
 }
 
+/// The files are read here, since the server may not read them.
+fn reload(data_dir: &Path) -> anyhow::Result<String> {
+    let portal = Portal::reach(data_dir, None)?;
+    let source = Some(portal.ask(&Command::SiteSource, [])?).filter(|source| !source.is_empty());
+    let kept = Some(data_dir.join(super::adopt::SITE_FILE))
+        .filter(|file| file.exists())
+        .map(|file| file.display().to_string());
+    let (site, settings) = (super::load_site(source.or(kept).as_deref())?.1, data_dir.join(config::FILE));
+    let https = Config::parse(&std::fs::read_to_string(&settings)?, &settings)?.https;
+    portal.ask(&Command::Replace { site, pem: https.map(|https| https.given(data_dir)).transpose()?.flatten() }, [])
+}
+
 pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
     let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
     let said = match command {
+        Command::Setup(options) => setup::run(&path, options)?,
+        Command::Backup(options) => backup::backup(&path, options)?,
+        Command::Restore { file } => backup::restore(&path, &file)?,
+        Command::Reload => reload(&path).context("the old rules stay in force")?,
         Command::ImportSacct(options) => import::run(&path, options)?,
         Command::AdoptSlurm { .. } => {
             let (site, next) = super::adopt::prepare(&path)?;

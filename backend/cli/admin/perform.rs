@@ -1,18 +1,21 @@
 //! Carries a command out, in the server or in its place.
 
 use frontend::Form;
+use frontend::data::{Checkup, Health};
 use scheduler_bridge::site::Site;
 use scheduler_bridge::slurm::export::Record;
 use sqlx::Connection;
 
 use super::socket::Channel;
-use super::{Command, POST_SETTING, SITE_SETTING, Usage};
+use super::{Command, POST_SETTING, SITE_SETTING, SOURCE_SETTING, Usage};
 use crate::accounts::{self, Actor, standing, store, tokens};
-use crate::db::{Db, settings};
+use crate::app::App;
+use crate::db::{Db, settings, versions};
 use crate::error::{Error, Result};
 use crate::exceptions::nftables;
 use crate::history::{Import, Spool, shift};
 use crate::mail::Post;
+use crate::operation::{doctor, handlers, reload, status};
 use crate::projects::ledger;
 use crate::slurm;
 use crate::spreadsheet::Sheet;
@@ -21,6 +24,7 @@ use crate::usage::totals;
 
 /// The most faults that are listed.
 const FAULTS: usize = 50;
+const DOWN: &str = "the portal is not running. Start it, as with `systemctl start gpuport`.";
 
 async fn site(db: &Db) -> Result<Site> {
     let text = settings::get(&mut *db.read().await?, SITE_SETTING).await?.unwrap_or_default();
@@ -94,10 +98,64 @@ async fn import(db: &Db, file: &str, channel: &mut Channel, now: i64) -> Result<
     import.finish(&operator, file).await
 }
 
-pub async fn perform(db: &Db, command: Command, channel: &mut Channel, now: i64) -> Result<String> {
+/// A cluster can be examined before its portal has ever run.
+async fn examine(db: &Db, app: Option<&App>, operator: &Actor) -> Result<String> {
+    let (site, mut lines, mut is_well) = (site(db).await?, Vec::new(), true);
+    for Checkup { part, health, message } in
+        if let Some(app) = app { doctor::examine(app, operator).await? } else { Vec::new() }
+    {
+        is_well &= health != Health::Problem;
+        lines.push(format!("{:<8} {part}: {message}", crate::db::word(health)));
+    }
+    if site.is_slurm() {
+        lines.push(
+            slurm::adopt::doctor(operator, &site)
+                .await
+                .inspect_err(|_| is_well = false)
+                .unwrap_or_else(|why| format!("{why:#}")),
+        );
+    } else if app.is_none() {
+        return Err(Error::invalid("", format!("{DOWN} If it does not start, `journalctl -u gpuport` says why.")));
+    }
+    if is_well {
+        Ok(lines.join("\n"))
+    } else {
+        Err(Error::invalid("", format!("something must be mended.\n{}", lines.join("\n"))))
+    }
+}
+
+/// `app` is there if the portal runs.
+pub async fn perform(db: &Db, app: Option<&App>, command: Command, channel: &mut Channel, now: i64) -> Result<String> {
     let (operator, post) = (Actor::operator(), settings::get(&mut *db.read().await?, POST_SETTING).await?);
     let post = &post.map_or_else(|| Ok(Post::default()), |post| serde_json::from_str(&post))?;
+    let running = || app.ok_or_else(|| Error::invalid("", DOWN));
     match command {
+        Command::Setup(_) | Command::Backup(_) | Command::Restore { .. } | Command::Reload => {
+            Err(Error::NotFound("command"))
+        }
+        Command::SetupLink => accounts::setup::offer(db, &post.base_url, now).await?.ok_or_else(|| {
+            Error::invalid("", "there is an admin already. `gpuport admin recover USER` lets one back in")
+        }),
+        Command::TestMail { address } => handlers::test_mail(running()?, &operator, &address, now)
+            .await
+            .map(|()| "The mail server has taken it.".into()),
+        Command::Announce { text } => status::announce(running()?, &operator, &text, now).await.map(|()| String::new()),
+        Command::Resume { what } => {
+            for what in what {
+                status::resume(running()?, &operator, &what, now).await?;
+            }
+            Ok(String::new())
+        }
+        Command::Snapshot { name } => {
+            versions::copy(&mut db.long_reader().await?, &db.folder.join(name)).await?;
+            Ok(settings::get(&mut *db.read().await?, SITE_SETTING).await?.unwrap_or_default())
+        }
+        Command::SiteSource => {
+            Ok(settings::get(&mut *running()?.db.read().await?, SOURCE_SETTING).await?.unwrap_or_default())
+        }
+        Command::Replace { site, pem } => reload::reload(running()?, &operator, &site, pem, now)
+            .await
+            .map(|()| "The site's rules are in force.".into()),
         Command::Token { user, scopes, days } => {
             let user = store::active(&mut *db.read().await?, "", &user).await?;
             let form =
@@ -110,7 +168,7 @@ pub async fn perform(db: &Db, command: Command, channel: &mut Channel, now: i64)
         Command::MetricsToken => tokens::Service::METRICS.renew(db, &operator, now).await,
         Command::Nftables => nftables::file(db, &operator, now).await,
         Command::AdoptSlurm { since } => slurm::adopt::import(db, &operator, &cluster(db).await?, since, now).await,
-        Command::Doctor => slurm::adopt::doctor(&operator, &cluster(db).await?).await,
+        Command::Doctor => examine(db, app, &operator).await,
         Command::Verify { rebuild: false } => verify(db).await,
         Command::Verify { rebuild: true } => {
             totals::rebuild(db, site(db).await?.zone()).await?;

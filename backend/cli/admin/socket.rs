@@ -42,9 +42,9 @@ impl Channel {
         Ok(self.0.write_all(bytes).await?)
     }
 
-    async fn serve(mut self, db: &Db) -> Result {
+    async fn serve(mut self, db: &Db, app: Option<&App>) -> Result {
         let command = serde_json::from_slice(&self.receive().await?)?;
-        let outcome = perform::perform(db, command, &mut self, clock::now()).await;
+        let outcome = perform::perform(db, app, command, &mut self, clock::now()).await;
         self.send(&[]).await?;
         self.send(&serde_json::to_vec(&Answer(outcome.map_err(|error: Error| format!("{error:#}"))))?).await
     }
@@ -70,7 +70,7 @@ pub async fn listen(app: App, listener: UnixListener) {
             continue;
         };
         let app = app.clone();
-        tokio::spawn(async move { Channel(stream).serve(&app.db).await });
+        tokio::spawn(async move { Channel(stream).serve(&app.db, Some(&app)).await });
     }
 }
 
@@ -92,13 +92,17 @@ fn receive(stream: &mut UnixStream) -> anyhow::Result<Vec<u8>> {
 }
 
 impl Portal {
-    /// If the portal is down, this gives up root, and `site` becomes its site file's text.
-    pub fn reach(path: &Path, site: Option<&str>) -> anyhow::Result<Self> {
+    pub fn check(path: &Path) -> anyhow::Result<()> {
         match DataDir::is_one(path) {
-            Ok(true) => {}
+            Ok(true) => Ok(()),
             Ok(false) => bail!("{} holds no gpuport data; give the portal's folder with --data-dir", path.display()),
             Err(cause) => bail!("cannot open {} ({cause}); run this as the user who starts gpuport", path.display()),
         }
+    }
+
+    /// If the portal is down, this gives up root, and `site` becomes its site file's text.
+    pub fn reach(path: &Path, site: Option<&str>) -> anyhow::Result<Self> {
+        Self::check(path)?;
         let data_dir = match DataDir::lock(path) {
             Err(StartError::Locked(_)) => return Ok(Self::Running(path.into())),
             locked => Box::new(locked?),
@@ -133,7 +137,7 @@ impl Portal {
             Self::Down { runtime, db, .. } => {
                 let ((ours, theirs), db) = (UnixStream::pair()?, db.clone());
                 theirs.set_nonblocking(true)?;
-                runtime.spawn(async move { Channel(tokio::net::UnixStream::from_std(theirs)?).serve(&db).await });
+                runtime.spawn(async move { Channel(tokio::net::UnixStream::from_std(theirs)?).serve(&db, None).await });
                 Ok(ours)
             }
         }

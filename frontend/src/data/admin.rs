@@ -35,3 +35,28 @@ pub struct AuditEntry {
     pub before: Value,
     pub after: Value,
 }
+
+#[derive(Clone, Debug, Default, Serialize, serde::Deserialize, JsonSchema)]
+pub struct PortalStatus {
+    /// Empty if there is none.
+    pub announcement: String,
+    /// After a restore, until an admin resumes them.
+    pub jobs_paused: bool,
+    pub mail_paused: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Fine,
+    Warning,
+    Problem,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Checkup {
+    pub part: &'static str,
+    pub health: Health,
+    /// With the fix.
+    pub message: String,
+}

@@ -11,7 +11,7 @@ use crate::ui::text::when;
 use crate::ui::{Card, button, empty, two_lines};
 use crate::{Form, Page};
 
-const AREAS: [(&str, &str); 14] = [
+const AREAS: [(&str, &str); 15] = [
     ("", "All"),
     ("request", "Requests"),
     ("account", "Accounts"),
@@ -26,6 +26,7 @@ const AREAS: [(&str, &str); 14] = [
     ("identity", "Outside identities"),
     ("token", "API tokens"),
     ("ssh_key", "SSH keys"),
+    ("portal", "The portal"),
 ];
 
 fn shown(value: &Value) -> String {

@@ -25,6 +25,7 @@ pub(super) fn admin_heading(aside: Option<AnyView>) -> AnyView {
         if frame().on_slurm { ("/slurm", "Slurm") } else { ("/machine", "Machine") },
         ("/benchmarks", "Benchmarks"),
         ("/mail", "Mail"),
+        ("/portal", "Portal"),
         ("/audit", "Audit"),
     ];
     vec![heading("Admin", None, aside), tabs("Admin", &sections.map(|(path, label)| (format!("/admin{path}"), label)))]

@@ -48,6 +48,12 @@ pub enum HardwareError {
     Watts(String),
     #[error("container_runtime is {0}, and there is no such file")]
     Runtime(PathBuf),
+    #[error("a change of {0} takes a restart")]
+    Restart(&'static str),
+}
+
+pub fn missing_device_node() -> Option<&'static str> {
+    Some("/dev/nvidia-uvm").filter(|node| !Path::new(node).exists())
 }
 
 /// Cards that are present but unusable are an error: simulating them would charge people for CPU runs.
@@ -59,7 +65,7 @@ pub fn detect() -> Result<Vec<Device>, HardwareError> {
         other => other?,
     };
     // CUDA makes this node on first use, through a setuid program that cannot work inside a sandbox.
-    if !Path::new("/dev/nvidia-uvm").exists()
+    if missing_device_node().is_some()
         && let Err(error) = Command::new("nvidia-modprobe").args(["-u", "-c=0"]).status()
     {
         tracing::warn!("/dev/nvidia-uvm is missing, and nvidia-modprobe cannot make it: {error}");

@@ -1,5 +1,6 @@
 //! The embedded executor: a queue in memory, and for each running job a supervisor process and a sandbox.
 
+mod current;
 mod hardware;
 mod probe;
 mod queue;
@@ -17,8 +18,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use current::Current;
 pub(crate) use hardware::system_program;
-pub use hardware::{Device, HardwareError, Machine, detect};
+pub use hardware::{Device, HardwareError, Machine, detect, missing_device_node};
 use queue::{Queue, Start};
 pub use sandbox::LOGIN_FOLDER;
 pub(crate) use sandbox::{SYSTEM, SYSTEM_PATH};
@@ -44,7 +46,7 @@ const JOINING: &str = "Joining the queue";
 pub struct Embedded(Arc<Shared>);
 
 struct Shared {
-    machine: Machine,
+    machine: Current,
     host: Host,
     spool: Spool,
     clock: fn() -> i64,
@@ -131,7 +133,7 @@ impl Embedded {
     /// Picks up the jobs that were running when the portal last stopped, and tries the sandbox.
     /// `clock` gives Unix seconds.
     pub async fn start(
-        machine: Machine,
+        machine: Current,
         host: Host,
         data_dir: &Path,
         clock: fn() -> i64,
@@ -222,8 +224,10 @@ impl Embedded {
         self.start_what_can(&mut state);
     }
 
+    /// It also takes the site's rules anew. Jobs that wait keep the terms on which they were admitted.
     pub fn set_conditions(&self, conditions: Conditions) {
         let mut state = self.state();
+        state.queue.follow(&self.0.machine.site);
         state.conditions = conditions;
         state.gather_outages();
         for (ticket, _) in state.queue.running() {

@@ -48,8 +48,8 @@ pub(super) struct Policy {
     linked_uids: [u32; 2],
     /// The program that makes a Unix account, and its arguments.
     pub provision: Vec<String>,
-    /// Whom the server runs as in front of Slurm, which grants its rights by name.
-    slurm_operator: String,
+    /// Whom the server runs as. Without one it has the first reserved id or, since Slurm grants rights by name, is `gpuport`.
+    server_user: Option<String>,
 }
 
 impl Default for Policy {
@@ -59,7 +59,7 @@ impl Default for Policy {
             reserved_ids: [2_100_000_000, 2_100_999_999],
             linked_uids: [1000, 60_000],
             provision: Vec::new(),
-            slurm_operator: "gpuport".into(),
+            server_user: None,
         }
     }
 }
@@ -91,17 +91,21 @@ impl Policy {
         Ok(policy)
     }
 
+    fn server_name(&self) -> &str {
+        self.server_user.as_deref().unwrap_or("gpuport")
+    }
+
     /// Its uid and gid.
     pub fn server_ids(&self, engine: Engine) -> io::Result<(u32, u32)> {
-        if engine == Engine::Embedded {
+        if engine == Engine::Embedded && self.server_user.is_none() {
             return self.reserved_id(0, None).map(|id| (id, id));
         }
-        let name = &self.slurm_operator;
+        let name = self.server_name();
         let user = User::from_name(name)?.filter(|user| !user.uid.is_root() && user.gid.as_raw() != 0);
         user.map(|user| (user.uid.as_raw(), user.gid.as_raw())).ok_or_else(|| {
             refusal(format!(
-                "with Slurm the server runs as the Unix account “{name}”, and there is no such account besides root. \
-                 Make it with `useradd --system {name}`, or name another as slurm_operator in {}",
+                "the server runs as the Unix account “{name}”, and there is no such account besides root. \
+                 Make it with `useradd --system {name}`, or name another as server_user in {}",
                 Self::FILE
             ))
         })
@@ -132,7 +136,7 @@ impl Policy {
         if !self.linked().contains(&user.uid.as_raw())
             || user.gid.as_raw() == 0
             || no_login
-            || name == self.slurm_operator
+            || name == self.server_name()
         {
             let [low, high] = self.linked_uids;
             let rule =

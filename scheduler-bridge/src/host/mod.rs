@@ -53,6 +53,7 @@ struct Channel {
     spool_lock: File,
     as_root: bool,
     engine: Engine,
+    has_cgroups: bool,
     provisions: bool,
 }
 
@@ -78,6 +79,10 @@ impl Host {
             Err(_) => Some(format!("modprobe tun; chmod 666 {}", mounts::TUNNEL)),
             Ok(()) => None,
         }
+    }
+
+    pub fn has_cgroups(&self) -> bool {
+        self.0.has_cgroups
     }
 
     /// Whether the site has a command that makes Unix accounts.

@@ -84,7 +84,10 @@ impl DataDir {
         let names: Vec<_> =
             fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
         let used = Self::is_one(&this.path).map_err(failed)?;
-        let may_precede_data = |name: &Path| name == "lost+found" || name.extension().is_some_and(|end| end == "toml");
+        let may_precede_data = |name: &Path| {
+            name == "lost+found"
+                || name.extension().is_some_and(|end| ["toml", "crt", "key", "pem"].iter().any(|known| end == *known))
+        };
         if !used && !names.iter().all(|name| may_precede_data(name.as_ref())) {
             return Err(StartError::Occupied(this.path));
         }
@@ -105,6 +108,12 @@ impl DataDir {
             File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(default.as_bytes())?;
         }
         fs::read_to_string(path)
+    }
+
+    /// Whether a job of an earlier portal still runs.
+    pub fn has_running_jobs(&self) -> io::Result<bool> {
+        let Ok(spool) = Spool::open(&self.path) else { return Ok(false) };
+        Ok(spool.launches()?.iter().any(|launch| spool.watch(launch.start.ticket.job).is_ok_and(|pipe| pipe.is_some())))
     }
 
     /// Lays the folder out and starts the helper. As root, it then gives up root for good.
@@ -139,34 +148,40 @@ impl DataDir {
         geteuid().is_root().then(|| Policy::load(&self.path)).transpose()
     }
 
+    #[expect(unsafe_code)]
     fn try_start(&self, engine: Engine) -> io::Result<Host> {
         // Each viewer and each running job takes a descriptor.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 16)), ..files })?;
         self.lay_out(engine)?;
         let policy = self.policy()?;
+        let mut cgroup = None;
         if engine == Engine::Embedded {
             self.copy_program()?;
             self.write_job_tools()?;
-            if let Err(cause) = Cgroups::set_up() {
+            cgroup = Cgroups::set_up().unwrap_or_else(|cause| {
                 tracing::warn!("the delegated cgroup cannot be used, so supervisors limit memory themselves: {cause}");
-            }
+                None
+            });
         }
         let spool_lock = Spool::open(&self.path)?.lock()?;
         let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         // This very program, even if its file has been replaced, with no more of our environment than finds Slurm.
         // In a process group of its own, it is not ended by Ctrl-C in the server's terminal.
-        let mut helper = Command::new("/proc/self/exe")
-            .arg0("gpuport")
-            .arg("helper")
-            .env_clear()
-            .envs(std::env::var_os("HOME").map(|home| ("HOME", home)))
-            .envs(slurm::environment())
-            .process_group(0)
-            .current_dir(&self.path)
-            .stdin(theirs)
-            .stdout(Stdio::null())
-            .spawn()?;
+        let (has_cgroups, mut helper) = (cgroup.is_some(), Command::new("/proc/self/exe"));
+        // SAFETY: the closure makes one plain system call.
+        let mut helper =
+            unsafe { helper.pre_exec(move || cgroup.iter().try_for_each(|mut members| members.write_all(b"0"))) }
+                .arg0("gpuport")
+                .arg("helper")
+                .env_clear()
+                .envs(std::env::var_os("HOME").map(|home| ("HOME", home)))
+                .envs(slurm::environment())
+                .process_group(0)
+                .current_dir(&self.path)
+                .stdin(theirs)
+                .stdout(Stdio::null())
+                .spawn()?;
         self.act_as_server()?;
         std::thread::spawn(move || match helper.wait() {
             // We closed its socket, on our own way out.
@@ -182,6 +197,7 @@ impl DataDir {
             spool_lock,
             as_root: policy.is_some(),
             engine,
+            has_cgroups,
             provisions: policy.is_some_and(|policy| !policy.provision.is_empty()),
         })))
     }

@@ -1,6 +1,7 @@
 //! A site's hardware, rules, prices and presets, from one TOML file. `docs/site.md` describes every key.
 
 mod check;
+mod examples;
 mod executor;
 pub mod hostlist;
 mod preset;
@@ -90,7 +91,7 @@ pub struct Folders {
     pub scratch: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SlurmSettings {
     pub poll_seconds: NonZeroU8,

@@ -119,6 +119,13 @@ impl Queue {
         }
     }
 
+    /// Its hardware must be the same.
+    pub fn follow(&mut self, site: &Site) {
+        let groups = site.nodes.iter().flat_map(|group| group.names.all.iter().map(move |_| group));
+        self.nodes.iter_mut().zip(groups).for_each(|(node, group)| node.partitions.clone_from(&group.partitions));
+        self.site = site.clone();
+    }
+
     pub fn len(&self) -> usize {
         self.places.len()
     }

@@ -32,12 +32,16 @@ impl Cgroups {
         is_delegated(top).then(|| top.into())
     }
 
-    /// Moves this process out of the way of the jobs' cgroups. Its children follow it.
-    pub fn set_up() -> io::Result<()> {
-        let Some(top) = Self::delegated() else { return Ok(()) };
+    /// Clears the way for the jobs' cgroups, and returns the file by which the helper joins its place beside them.
+    /// `GPUPORT_CGROUP` names a service of their own. systemd could not restart the portal's while jobs run beneath it.
+    pub fn set_up() -> io::Result<Option<File>> {
+        let named = std::env::var_os("GPUPORT_CGROUP").map(PathBuf::from).filter(|top| is_delegated(top));
+        let Some(top) = named.or_else(Self::delegated) else { return Ok(None) };
         fs::create_dir_all(top.join(OWN))?;
-        fs::write(top.join(OWN).join("cgroup.procs"), "0")?;
-        fs::write(top.join("cgroup.subtree_control"), "+memory +pids")
+        let members = top.join(OWN).join("cgroup.procs");
+        fs::read_to_string(top.join("cgroup.procs"))?.lines().try_for_each(|process| fs::write(&members, process))?;
+        fs::write(top.join("cgroup.subtree_control"), "+memory +pids")?;
+        File::options().write(true).open(members).map(Some)
     }
 
     /// Nothing unless [`Self::set_up`] has worked.

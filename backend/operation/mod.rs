@@ -1,0 +1,6 @@
+//! Running the portal itself: its banner and pauses, its health, and new rules.
+
+pub mod doctor;
+pub mod handlers;
+pub mod reload;
+pub mod status;

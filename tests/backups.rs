@@ -1,0 +1,108 @@
+//! Backups, restores, and the data of earlier versions.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{Portal, Setup, Smtp, assert_has, assert_lacks, output_of, until};
+
+pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
+    let mut smtp = Smtp::down();
+    let (mut portal, admin) = Portal::with_admin(Setup { ordinary, ..Setup::with_mail(&smtp) }).await;
+    let api = portal.api("admin");
+    api.run(
+        "echo before > ~/kept; ln -s /etc/passwd ~/link; truncate -s 5G ~/holes; echo shared > /projects/starter/a",
+    )
+    .await;
+    let running = api.batch("-G 2 --no-requeue", "echo ready; sleep 600").await;
+    api.prints(running, "ready").await;
+    let waiting = api.batch("-G 1", "cat ~/kept /projects/starter/a; readlink ~/link; echo more >> ~/kept").await;
+    assert_has(&portal.admin_says(&["backup", "all.tar"]), "holds the database, the settings, the managed homes");
+    assert!(portal.folder.path().join("all.tar").metadata().unwrap().len() < 10 << 20);
+    portal.admin_refuses(&["backup", "data/inside.tar"], "would be lost with it");
+    portal.admin_refuses(&["restore", "all.tar"], "must be stopped");
+    portal.stop(Signal::TERM);
+    assert_has(&portal.admin_says(&["backup", "--without-homes", "small.tar"]), "NOT the managed homes");
+    portal.admin_refuses(&["restore", "all.tar"], "jobs still run");
+    portal.resume().await;
+    let (api, old_login) = (portal.api("admin"), admin.cookie("gpuport_session").unwrap());
+    api.cancel(running).await;
+    api.ended(waiting).await;
+    portal.member(&portal.logged_in("admin").await, "later", "starter").await;
+    let last = portal.api("later").run("echo private > ~/secret").await.0;
+    portal.stop(Signal::TERM);
+
+    output_of(
+        "sh",
+        &["-c", &format!("cd {}; head -c -20000 all.tar > cut.tar; chmod a+r cut.tar", portal.folder.path().display())],
+    );
+    portal.admin_refuses(&["restore", "cut.tar"], "nothing was changed");
+    portal.admin_refuses(&["restore", "site.toml"], "no whole backup");
+    assert_has(&portal.admin_says(&["restore", "small.tar"]), "What it replaced is in");
+    portal.resume().await;
+    portal.admin_says(&["resume", "jobs"]);
+    portal.member(&portal.logged_in("admin").await, "newcomer", "starter").await;
+    let (first, home) = portal.api("newcomer").run("ls ~").await;
+    assert_eq!(
+        (first > last, home.as_str()),
+        (true, "portal\n"),
+        "nobody inherits the home of an account that is forgotten"
+    );
+    portal.stop(Signal::TERM);
+
+    std::fs::rename(portal.data(), portal.folder.path().join("lost")).unwrap();
+    portal.admin_says(&["restore", "all.tar"]);
+    smtp.come_up().await;
+    portal.resume().await;
+    let (stale, admin, api) = (portal.visitor(), portal.logged_in("admin").await, portal.api("admin"));
+    stale.set_cookie("gpuport_session", &old_login);
+    assert_eq!(stale.get("/jobs").await.path, "/login");
+    assert_eq!(api.ended(running).await["state"], "NODE_FAIL");
+    api.says(waiting, "restored from a backup").await;
+    admin.post("/admin/mail/retry", &[]).await.ok();
+    assert_has(&admin.get("/").await.text(), "jobs or mail are paused");
+    portal.admin_refuses(&["doctor"], "gpuport admin resume jobs");
+    assert!(api.submit(json!({ "command": "true" })).await > last && smtp.all().is_empty());
+    admin.post("/admin/portal/resume", &[("what", "jobs")]).await.ok();
+    assert_eq!(api.ends_as(waiting, "COMPLETED").await, "before\nshared\n/etc/passwd\n");
+    assert!(smtp.all().is_empty());
+    portal.admin_says(&["resume", "mail"]);
+    until("mail goes out", async || smtp.all().pop()).await;
+    assert_lacks(&admin.get("/").await.text(), "paused");
+    portal.admin_says(&["verify"]);
+}
+
+#[tokio::test]
+async fn a_restore_under_an_ordinary_user() {
+    a_restore_brings_all_back_paused_and_reuses_no_id(true).await;
+}
+
+/// Each is a backup, by the version that first had its format, of the demo's invented data. Beside it are its figures.
+#[tokio::test]
+async fn the_data_of_every_released_format_opens_whole() {
+    let mut portal = Portal::start(Setup { command: vec!["serve"], ..Setup::default() }).await;
+    portal.stop(Signal::TERM);
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/6");
+    output_of("sh", &["-c", &format!("gunzip < {fixture}.tar.gz > {}/old.tar", portal.folder.path().display())]);
+    portal.admin_says(&["restore", "old.tar"]);
+    portal.resume().await;
+    portal.admin_says(&["verify"]);
+    let figures =
+        portal.admin_says(&["usage", "--by", "project,user,month", "--from", "2026-01-01", "--to", "2027-01-01"]);
+    assert_eq!(figures, std::fs::read_to_string(format!("{fixture}.csv")).unwrap().trim());
+    let admin = portal.logged_in("admin").await;
+    for path in [
+        "/",
+        "/jobs?everyone=true",
+        "/jobs/1",
+        "/projects/demo",
+        "/requests/1",
+        "/admin",
+        "/admin/users/lead",
+        "/admin/audit",
+    ] {
+        admin.get(path).await.ok();
+    }
+    portal.stop(Signal::TERM);
+    portal.sql("UPDATE _sqlx_migrations SET version = 9999 WHERE version = 6").await;
+    portal.admin_refuses(&["verify"], "a later gpuport has brought it to format 9999");
+}
