@@ -9,6 +9,10 @@ use super::refuse;
 use crate::error::Result;
 
 const MAX_WIDTH: usize = 500;
+const SPACES: &str = match str::from_utf8(&[b' '; MAX_WIDTH]) {
+    Ok(spaces) => spaces,
+    Err(_) => "",
+};
 const MAX_COLUMNS: usize = 100;
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
@@ -106,6 +110,11 @@ pub fn end_line(out: &mut String) -> Result {
 
 /// Cuts or fills to the width. A job's name must not be able to drive a terminal, or to forge a row.
 pub fn pad(out: &mut String, text: &str, width: usize, right: bool) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        let text = if width == 0 { text } else { &text[..text.len().min(width)] };
+        let spaces = &SPACES[..width.saturating_sub(text.len()).min(MAX_WIDTH)];
+        return out.extend(if right { [spaces, text] } else { [text, spaces] });
+    }
     let letters = text.chars().take(if width == 0 { usize::MAX } else { width });
     let spaces = std::iter::repeat_n(' ', width.saturating_sub(letters.clone().count()));
     let letters = letters.map(|letter| if letter.is_control() { '?' } else { letter });

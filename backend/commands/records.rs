@@ -11,7 +11,7 @@ use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::slurm::code_of;
 use scheduler_bridge::units::{JobId, MebiBytes, Minutes};
 use serde::{Deserialize, Serialize};
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, Row};
 
 use super::Context;
 use crate::db::gathered;
@@ -88,6 +88,9 @@ pub struct Record {
     #[serde(skip)]
     pub folded: Option<String>,
 }
+
+/// Each is large, and a long queue is moved about several times.
+pub type Records = Vec<Box<Record>>;
 
 pub enum Which<'a> {
     /// Everyone's, since the queue shows who holds what.
@@ -182,7 +185,7 @@ impl Record {
 
 impl Context {
     /// In the order of their keys. A job's name is hidden as it is on the queue's page.
-    pub async fn records(&self, which: Which<'_>) -> Result<Vec<Record>> {
+    pub async fn records(&self, which: Which<'_>) -> Result<Records> {
         let (app, actor) = (&self.call.app, &self.call.actor);
         let select = |later: &str, attempts: &str, condition: &str| {
             let [state, partition] = if attempts.is_empty() {
@@ -205,31 +208,41 @@ impl Context {
             "LEFT JOIN attempts a ON a.job_id = j.id AND a.restarts = j.restarts",
             "j.id IN (SELECT value FROM json_each(?3))",
         );
-        let (ids, first, second) = match which {
-            Which::Active => (
-                &[][..],
-                select("", "", "j.state = 'PENDING'"),
-                select(later, latest, "j.state = 'RUNNING' AND ?3 IS NOT NULL"),
-            ),
+        // Two cores share a long queue. Each job is in one query, so none is missed as it starts.
+        let half = |rest| {
+            [
+                select("", "", &format!("j.state = 'PENDING' AND j.id % 2 = {rest}")),
+                select(later, latest, &format!("j.state = 'RUNNING' AND j.id % 2 = {rest} AND ?3 IS NOT NULL")),
+            ]
+        };
+        let (ids, queries) = match which {
+            Which::Active => (&[][..], vec![half(0), half(1)]),
             Which::These(ids, condition) => {
-                (ids, "'[]'".into(), select(later, latest, &format!("{among} AND {condition}")))
+                (ids, vec![["'[]'".into(), select(later, latest, &format!("{among} AND {condition}"))]])
             }
             Which::EveryAttempt(ids, condition) => {
                 let (earlier, condition) = (
                     "JOIN attempts a ON a.job_id = j.id AND a.restarts < j.restarts",
                     format!("{among} AND {condition}"),
                 );
-                (ids, select(later, earlier, &condition), select(later, latest, &condition))
+                (ids, vec![[select(later, earlier, &condition), select(later, latest, &condition)]])
             }
         };
-        let query = sqlx::query(AssertSqlSafe(format!("SELECT '[' || {first} || ',' || {second} || ']'")));
-        let query = query
-            .bind(actor.is_admin() || app.machine.site.show_job_names)
-            .bind(actor.id.0)
-            .bind(serde_json::to_string(ids)?);
-        let [mut records, more]: [Vec<Record>; 2] = gathered(&mut *app.db.read().await?, query).await?;
-        records.extend(more);
-        records.sort_by_key(|record| (record.key, record.restarts));
+        let (ids, sees_names) = (serde_json::to_string(ids)?, actor.is_admin() || app.machine.site.show_job_names);
+        let parts = queries.into_iter().map(|[first, second]| {
+            let (app, query) = (app.clone(), sqlx::query(AssertSqlSafe(format!("SELECT {first}, {second}"))));
+            let query = query.bind(sees_names).bind(actor.id.0).bind(&ids);
+            tokio::spawn(async move {
+                let row = query.fetch_one(&mut *app.db.read().await?).await?;
+                let part = |column: usize| Ok(serde_json::from_str::<Records>(row.try_get(column)?)?);
+                [0, 1].into_iter().map(part).collect::<Result<Vec<_>>>()
+            })
+        });
+        let mut records = Records::new();
+        for part in Vec::from_iter(parts) {
+            records.extend(part.await.map_err(std::io::Error::from)??.into_iter().flatten());
+        }
+        records.sort_by_cached_key(|record| (record.key, record.restarts));
         let mut last = <(Arc<str>, Arc<str>)>::default();
         for record in records.iter_mut().filter(|record| record.state == JobState::Pending) {
             (record.reason, record.estimated_start) = match (record.hold, record.not_before) {
@@ -285,16 +298,17 @@ impl Context {
     }
 
     /// Puts an array's waiting tasks on one line.
-    pub async fn fold(&self, records: Vec<Record>) -> Result<Vec<Record>> {
+    pub async fn fold(&self, records: Records) -> Result<Records> {
         let (mut folded, mut arrays) =
-            (Vec::<Record>::new(), std::collections::BTreeMap::<_, (usize, Vec<u32>)>::new());
-        for record in records {
+            (Records::with_capacity(records.len()), std::collections::BTreeMap::<_, (usize, Vec<u32>)>::new());
+        for mut record in records {
             let Some(task) = record.task.filter(|_| record.state == JobState::Pending) else {
                 folded.push(record);
                 continue;
             };
             let (_, tasks) = arrays.entry(record.id).or_insert_with(|| (folded.len(), Vec::new()));
-            folded.extend(tasks.is_empty().then_some(Record { raw_id: None, ..record }));
+            record.raw_id = None;
+            folded.extend(tasks.is_empty().then_some(record));
             tasks.push(task);
         }
         for (place, mut tasks) in arrays.into_values() {

@@ -9,7 +9,7 @@ use scheduler_bridge::scheduler::JobState;
 use scheduler_bridge::units::JobId;
 
 use super::layout::{self, clock, end_line, pad};
-use super::records::{Names, Record, STATES, Which};
+use super::records::{Names, Record, Records, STATES, Which};
 use super::{Context, Printed, admits, refuse};
 use crate::error::Result;
 use crate::jobs::search::Search;
@@ -236,7 +236,7 @@ fn columns(options: &Options) -> Result<Vec<(&'static str, i32)>> {
     list.split([',', ' ']).filter(|entry| !entry.is_empty()).map(column).collect::<Result<_>>().and_then(layout::few)
 }
 
-async fn jobs(context: &Context, options: Options) -> Result<Vec<Record>> {
+async fn jobs(context: &Context, options: Options) -> Result<Records> {
     let (names, states) = (Names::all(options.jobs), layout::states(&options.state, &STATES)?);
     let from =
         moment(context, options.starttime.as_deref().unwrap_or(if names.is_empty() { "today" } else { "1970-01-02" }))?;

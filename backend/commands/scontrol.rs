@@ -7,7 +7,7 @@ use scheduler_bridge::units::JobId;
 
 use super::layout::{clock, end_line, pad};
 use super::nodes::{Node, gres, list};
-use super::records::{NONE, Names, Record, Which};
+use super::records::{NONE, Names, Record, Records, Which};
 use super::{Context, Printed, refuse};
 use crate::error::Result;
 use crate::files::JobFiles;
@@ -121,7 +121,7 @@ fn node_lines(node: &Node) -> Vec<String> {
     lines.into_iter().chain(node.reason.iter().map(|reason| format!("Reason={reason}"))).collect()
 }
 
-async fn named(context: &Context, names: Vec<Names>) -> Result<Vec<Record>> {
+async fn named(context: &Context, names: Vec<Names>) -> Result<Records> {
     let (names, condition) = (Names::all(names), format!("(j.ended_at IS NULL OR {})", context.sight().await?));
     let (keys, unknown) = context.keys(&names).await?;
     let jobs = context.records(Which::These(&keys, &condition)).await?;

@@ -9,7 +9,7 @@ use scheduler_bridge::site::{self, hostlist};
 use scheduler_bridge::units::MebiBytes;
 
 use super::layout::{self, Field, Layout, short_clock};
-use super::records::{NONE, Names, Record, STATES, Which};
+use super::records::{NONE, Names, Record, Records, STATES, Which};
 use super::{Context, Printed, admits, refuse, sacct};
 use crate::error::Result;
 
@@ -172,7 +172,7 @@ fn sort_value(context: &Context, job: &Record, letter: char) -> (i64, String) {
 }
 
 /// The active ones and, if `states` asks for any other, those of the caller's sight that have just ended.
-async fn candidates(context: &Context, jobs: Vec<Names>, states: &[&str]) -> Result<Vec<Record>> {
+async fn candidates(context: &Context, jobs: Vec<Names>, states: &[&str]) -> Result<Records> {
     let (since, names) = (context.call.now - REMEMBERED, Names::all(jobs));
     let recent = format!("j.ended_at > {since} AND {}", context.sight().await?);
     if !names.is_empty() {
@@ -246,6 +246,7 @@ pub async fn run(context: &Context, options: Options) -> Result<Printed> {
         return Printed::json("jobs", jobs);
     }
     let mut out = if options.long && !options.noheader { context.date_line() } else { String::new() };
+    out.reserve(90 * jobs.len());
     if !options.noheader {
         layout.heading(&mut out)?;
     }

@@ -16,13 +16,34 @@ use crate::machine::conditions;
 /// On a node's page.
 const MOST_JOBS: usize = 200;
 
-pub async fn cluster(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
-    laid_over(app, &query::running(app, actor).await?, None, now).await
+/// What one of the embedded executor's jobs holds.
+#[derive(serde::Deserialize)]
+struct Holding {
+    node: Option<String>,
+    cards: Vec<u32>,
+    cpus: u32,
+    memory_mb: MebiBytes,
 }
 
-/// For what is free. Slurm counts that itself, so its many jobs are not read.
-pub async fn supply(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
-    if app.slurm.is_some() { laid_over(app, &[], None, now).await } else { cluster(app, actor, now).await }
+impl Holding {
+    fn of(job: &Job) -> Self {
+        Self { node: job.node.clone(), cards: job.cards.clone(), cpus: job.cpus, memory_mb: job.memory_mb }
+    }
+}
+
+pub async fn cluster(app: &App, actor: &Actor, now: i64) -> Result<Cluster> {
+    let running = query::running(app, actor).await?;
+    laid_over(app, &running, running.iter().map(Holding::of).collect(), None, now).await
+}
+
+/// For what is free, with no job on its card. Slurm counts that itself.
+pub async fn supply(app: &App, _: &Actor, now: i64) -> Result<Cluster> {
+    let held = sqlx::query(
+        "SELECT json_group_array(json_array(a.node, json(a.cards), j.cpus, j.memory_mb)) FROM jobs j
+         CROSS JOIN attempts a ON a.job_id = j.id AND a.restarts = j.restarts WHERE j.state = 'RUNNING'",
+    );
+    let held = if app.slurm.is_some() { Vec::new() } else { gathered(&mut *app.db.read().await?, held).await? };
+    laid_over(app, &[], held, None, now).await
 }
 
 pub async fn node(app: &App, actor: &Actor, name: &str, now: i64) -> Result<NodeDetail> {
@@ -36,7 +57,8 @@ pub async fn node(app: &App, actor: &Actor, name: &str, now: i64) -> Result<Node
         |nodes: &str| hostlist::expand(nodes, Names::MOST).is_some_and(|names| names.iter().any(|each| each == name));
     let here = Vec::from_iter(placed.iter().filter(|(_, nodes)| is_here(nodes)).map(|(job, _)| *job));
     let mut jobs = query::these(app, actor, &here).await?;
-    let Cluster { mut nodes, simulated, .. } = laid_over(app, &jobs, Some(name), now).await?;
+    let Cluster { mut nodes, simulated, .. } =
+        laid_over(app, &jobs, jobs.iter().map(Holding::of).collect(), Some(name), now).await?;
     jobs.truncate(MOST_JOBS);
     Ok(NodeDetail {
         node: nodes.pop().ok_or(Error::NotFound("node"))?,
@@ -46,16 +68,16 @@ pub async fn node(app: &App, actor: &Actor, name: &str, now: i64) -> Result<Node
     })
 }
 
-/// Fills in a node of the embedded executor's.
+/// Fills in a node of the embedded executor's. `running` is empty, or has the job of each holding.
 fn lay_over(
     node: &mut NodeUse,
     types: Vec<&str>,
-    running: &[Job],
+    (running, held): (&[Job], &[Holding]),
     readings: &[CardReading],
     outages: &[Outage],
     now: i64,
 ) {
-    let here = Vec::from_iter(running.iter().filter(|job| job.node.as_ref() == Some(&node.name)));
+    let here = Vec::from_iter(held.iter().enumerate().filter(|(_, held)| held.node.as_ref() == Some(&node.name)));
     let outage = |card| {
         outages
             .iter()
@@ -63,8 +85,9 @@ fn lay_over(
             .map(|outage| outage.reason.clone())
     };
     let card = |(index, gpu_type): (u32, &str)| {
-        let job = here.iter().find(|job| job.cards.contains(&index)).map(|job| (*job).clone());
-        let (sensors, busy) = (readings.iter().find(|each| each.card == index), job.is_some());
+        let holder = here.iter().find(|(_, held)| held.cards.contains(&index));
+        let job = holder.and_then(|(place, _)| running.get(*place)).cloned();
+        let (sensors, busy) = (readings.iter().find(|each| each.card == index), holder.is_some());
         let (state, out_of_service) = match (sensors.and_then(|each| each.trouble.as_deref()), outage(index)) {
             (Some(why), _) => {
                 (if why == CardReading::HOT { CardState::Hot } else { CardState::Down }, Some(format!("It {why}")))
@@ -84,12 +107,12 @@ fn lay_over(
     };
     // No card has this number, so only an outage of the whole node covers it.
     (node.cards, node.out_of_service) = ((0..).zip(types).map(card).collect(), outage(u32::MAX));
-    node.cpus_used = here.iter().map(|job| job.cpus).sum();
-    node.memory_used_mb = MebiBytes(here.iter().map(|job| job.memory_mb.0).sum());
+    node.cpus_used = here.iter().map(|(_, held)| held.cpus).sum();
+    node.memory_used_mb = MebiBytes(here.iter().map(|(_, held)| held.memory_mb.0).sum());
     node.state = if node.out_of_service.is_some() { CardState::Drained } else { CardState::of(!here.is_empty()) };
 }
 
-async fn laid_over(app: &App, running: &[Job], only: Option<&str>, now: i64) -> Result<Cluster> {
+async fn laid_over(app: &App, running: &[Job], held: Vec<Holding>, only: Option<&str>, now: i64) -> Result<Cluster> {
     let (machine, groups) = (&app.machine, &app.machine.site.nodes);
     let (outages, readings) = (conditions::outages(&mut *app.db.read().await?, now).await?, app.scheduler.readings());
     let bare = |(name, index, group): (&String, usize, &NodeGroup)| NodeUse {
@@ -111,9 +134,9 @@ async fn laid_over(app: &App, running: &[Job], only: Option<&str>, now: i64) -> 
     let mut nodes = Vec::from_iter(all.filter(|(name, ..)| only.is_none_or(|only| only == *name)).map(bare));
     match &app.slurm {
         Some(link) => crate::slurm::nodes::lay_over(&mut nodes, groups, &link.seen.nodes(), running),
-        None => nodes
-            .iter_mut()
-            .for_each(|node| lay_over(node, machine.cards(&groups[node.group]), running, &readings, &outages, now)),
+        None => nodes.iter_mut().for_each(|node| {
+            lay_over(node, machine.cards(&groups[node.group]), (running, &held), &readings, &outages, now)
+        }),
     }
     let gpu_types = machine.site.gpus.iter().map(|(name, gpu)| {
         let cards = nodes.iter().flat_map(|node| &node.cards).filter(|card| card.gpu_type == *name);

@@ -20,13 +20,15 @@ coldfront() {
     python_tools coldfront coldfront==1.1.10 gunicorn
     local dir tools=$target/coldfront/bin session project peer cookie pair other=127.0.0.1:$((20000 + RANDOM % 9999))
     dir=$(mktemp -d -p "$work")
-    local settings=(env -C "$dir" DEBUG=False "SECRET_KEY=$RANDOM$RANDOM" "DB_URL=sqlite:///$dir/coldfront.db" "STATIC_ROOT=$dir/static")
+    local settings=(env -C "$dir" DJANGO_SETTINGS_MODULE=coldfront.config.settings DEBUG=False "SECRET_KEY=$RANDOM$RANDOM" "DB_URL=sqlite:///$dir/coldfront.db" "STATIC_ROOT=$dir/static")
+    "${settings[@]}" "$tools/coldfront" collectstatic --no-input >/dev/null 2>&1
     "${settings[@]}" "$tools/coldfront" initial_setup --force_overwrite >/dev/null
-    "${settings[@]}" "$tools/coldfront" collectstatic --no-input >/dev/null
     read -r session project < <("${settings[@]}" "$tools/python" "$root/scripts/benches/coldfront_site.py")
     "${settings[@]}" timeout 600 "$tools/gunicorn" --workers 2 --bind "$other" --pid "$dir/pid" --log-level error coldfront.config.wsgi &
     peer=$!
     start_portal "$dir" demo --users 1000 --jobs 100000
+    stop_portal # as ColdFront, it serves in another process than the one that filled it
+    start_portal "$dir" demo
     sleep 10 # while the demo starts its jobs
     cookie=$(log_in_to_demo "$dir" lead)
     echo "Beside ColdFront with 2 workers: 1,000 users; wrk, 16 connections; the median of three turns"

@@ -3,10 +3,8 @@
 import datetime
 import random
 
-import coldfront
 import django
 
-coldfront.prepare_env()
 django.setup()
 
 

@@ -123,7 +123,9 @@ impl Client {
     }
 
     fn read(&self, response: Response<Body>) -> Result<(u16, Value)> {
-        let (status, bytes) = (response.status(), response.into_body().into_with_config().read_to_vec()?);
+        let length = response.body().content_length().unwrap_or(0).min(1 << 26);
+        let (status, mut bytes) = (response.status(), Vec::with_capacity(length as usize));
+        response.into_body().into_reader().read_to_end(&mut bytes)?;
         let answer = if status == 204 { Ok(Value::Null) } else { serde_json::from_slice(&bytes) };
         let foreign = |_| Refusal {
             status: status.as_u16(),

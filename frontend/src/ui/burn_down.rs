@@ -3,7 +3,7 @@
 use chrono::{Days, NaiveDate};
 use leptos::prelude::*;
 
-use super::chart::{Axis, percent, px, strip};
+use super::chart::{Axis, Marks};
 use super::filters::jobs_of;
 use crate::data::{Allocation, BurnDown, Measure, Period, Project, day};
 use crate::frame::frame;
@@ -16,25 +16,25 @@ pub fn burn_down(project: &Project, allocation: &Allocation, BurnDown { from, le
     let (axis, last) = (Axis::to(allocation.granted.0, Measure::Charged), allocation.terms(zone).until);
     let days = Period { from: *from, to: last }.days() as f64;
     let end_of = |day: NaiveDate| (((day - *from).num_days() + 1) as f64 / days).min(1.0);
-    let line = |class: &'static str, (x1, y1): (f64, i64), (x2, y2): (f64, i64)| {
-        view! { <line class=class x1=percent(x1) y1=px(axis.y(y1.max(0))) x2=percent(x2) y2=px(axis.y(y2.max(0))) /> }
+    let line = |marks: &mut Marks, class, (x1, y1): (f64, i64), (x2, y2): (f64, i64)| {
+        marks.line(class, [x1, x2], [y1, y2].map(|y| axis.y(y.max(0))))
     };
-    let (mut lines, mut strips, mut before) =
-        (vec![line("even", (0.0, allocation.granted.0), (1.0, 0))], Vec::new(), (0.0, allocation.granted.0));
+    let (mut marks, mut before) = (Marks::default(), (0.0, allocation.granted.0));
+    line(&mut marks, "even", before, (1.0, 0));
     let step = left.len().div_ceil(POINTS).max(1);
     for (first, amounts) in (0..).step_by(step).zip(left.chunks(step)) {
         let period = Period { from: *from + Days::new(first), to: *from + Days::new(first + amounts.len() as u64 - 1) };
         let point = (end_of(period.to), amounts[amounts.len() - 1]);
-        lines.push(line("course", before, point));
-        let words = vec![day(period.to), format!("{} {} left", axis.unit.show(point.1.max(0)), axis.unit.name)];
+        line(&mut marks, "course", before, point);
+        let words = [day(period.to), format!("{} {} left", axis.unit.show(point.1.max(0)), axis.unit.name)];
         let jobs = jobs_of(period.fields().into_iter().chain([("project", project.name.clone())]));
-        strips.push(strip([before.0, point.0 - before.0], jobs, words));
+        marks.strip([before.0, point.0 - before.0], &jobs, &words);
         before = point;
     }
     let mut legend = vec![("course".into(), "Left".into()), ("even".into(), "If spent evenly".to_owned())];
     let runs_out = project.runs_out_at.filter(|_| before.1 > 0).map(|at| at.with_timezone(&zone).date_naive());
     if let Some(out) = runs_out {
-        lines.push(line("ahead", before, (end_of(out), 0)));
+        line(&mut marks, "ahead", before, (end_of(out), 0));
         legend.push(("ahead".into(), format!("At the recent pace, it runs out on {}", day(out))));
     }
     let pattern = if days > 200.0 { "%b %Y" } else { "%-d %b" };
@@ -42,5 +42,5 @@ pub fn burn_down(project: &Project, allocation: &Allocation, BurnDown { from, le
         [0.08, 0.36, 0.64, 0.92].map(|at| (at, (*from + Days::new((at * days) as u64)).format(pattern).to_string()));
     let lasts = if runs_out.is_none() && before.1 > 0 { ", which they should last until" } else { "" };
     let caption = format!("{} left, up to {}{lasts}", axis.unit.name, day(last));
-    axis.figure(caption, (lines, strips).into_any(), labels.into(), legend)
+    axis.figure(caption, marks, labels.into(), legend)
 }

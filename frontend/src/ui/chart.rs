@@ -1,5 +1,8 @@
 //! Charts, in SVG. Widths are percentages, so the bars stretch while the text keeps its size.
 
+use std::fmt::Write;
+
+use html_escape::encode_double_quoted_attribute as escaped;
 use leptos::prelude::*;
 use scheduler_bridge::units::{GpuSeconds, grouped};
 
@@ -9,7 +12,7 @@ use crate::data::{Amounts, Grain, Measure, Period, Usage, day};
 
 const TOP: f64 = 10.0;
 const PLOT_HEIGHT: f64 = 170.0;
-const LINE_HEIGHT: f64 = 17.0;
+const LINE_HEIGHT: usize = 17;
 
 /// What amounts are counted in.
 #[derive(Clone, Copy)]
@@ -49,12 +52,67 @@ pub(super) struct Axis {
     lines: i64,
 }
 
-pub(super) fn px(value: f64) -> String {
-    format!("{value:.1}")
+/// A number with so many decimals. A chart has hundreds, and a float takes ten times as long to write.
+struct Fixed(f64, u32, &'static str);
+
+impl std::fmt::Display for Fixed {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (&Self(value, decimals, unit), scale) = (self, 10_u64.pow(self.1));
+        let (sign, digits) = (if value < 0.0 { "-" } else { "" }, (value.abs() * scale as f64).round() as u64);
+        write!(out, "{sign}{}.{:02$}{unit}", digits / scale, digits % scale, decimals as usize)
+    }
 }
 
-pub(super) fn percent(share: f64) -> String {
-    format!("{:.2}%", 100.0 * share)
+fn px(value: f64) -> Fixed {
+    Fixed(value, 1, "")
+}
+
+fn percent(share: f64) -> Fixed {
+    Fixed(100.0 * share, 2, "%")
+}
+
+/// What is drawn on a chart. It is written as text, since that many components would take most of a page's time.
+#[derive(Default)]
+pub(super) struct Marks {
+    shapes: String,
+    strips: String,
+}
+
+impl Marks {
+    /// In the middle of its slot.
+    fn bar(&mut self, colour: usize, [left, slot]: [f64; 2], [top, bottom]: [f64; 2]) {
+        let (x, width, y, height) = (percent(left + 0.14 * slot), percent(0.72 * slot), px(top), px(bottom - top));
+        let _ =
+            write!(self.shapes, r#"<rect class="series-{colour}" x="{x}" width="{width}" y="{y}" height="{height}"/>"#);
+    }
+
+    pub fn line(&mut self, class: &'static str, [x1, x2]: [f64; 2], [y1, y2]: [f64; 2]) {
+        let (x1, y1, x2, y2) = (percent(x1), px(y1), percent(x2), px(y2));
+        let _ = write!(self.shapes, r#"<line class="{class}" x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"/>"#);
+    }
+
+    /// A strip of the chart that leads to its jobs, and shows its `lines` on hover or focus. Those stand clear of it.
+    pub fn strip(&mut self, [left, width]: [f64; 2], href: &str, lines: &[String]) {
+        let size = 7 * lines.iter().map(|line| line.chars().count()).max().unwrap_or(0) as i64 + 16;
+        let (side, start) = if left < 0.5 { ("100%", -size) } else { ("0", 0) };
+        let (label, height, x, width) =
+            (lines.join(". "), LINE_HEIGHT * lines.len() + 10, percent(left), percent(width));
+        let _ = write!(
+            self.strips,
+            r#"<a href="{}" aria-label="{}"><rect class="slot" x="{x}" width="{width}" y="{TOP}" height="{PLOT_HEIGHT}"/>"#,
+            escaped(href),
+            escaped(&label)
+        );
+        let _ = write!(
+            self.strips,
+            r#"<svg class="tip" x="{side}" y="4"><rect x="{start}" width="{size}" height="{height}" rx="6"/>"#
+        );
+        for (row, line) in (1..).zip(lines) {
+            let _ =
+                write!(self.strips, r#"<text x="{}" y="{}">{}</text>"#, start + 8, LINE_HEIGHT * row, escaped(line));
+        }
+        self.strips += "</svg></a>";
+    }
 }
 
 /// Short enough for an axis.
@@ -82,12 +140,12 @@ impl Axis {
     pub fn figure(
         &self,
         caption: String,
-        marks: AnyView,
+        marks: Marks,
         labels: Vec<(f64, String)>,
         legend: Vec<(String, String)>,
     ) -> AnyView {
         let grid = (0..=self.lines).map(|line| {
-            let level = px(TOP + PLOT_HEIGHT * (1.0 - line as f64 / self.lines as f64));
+            let level = px(TOP + PLOT_HEIGHT * (1.0 - line as f64 / self.lines as f64)).to_string();
             view! {
                 <line x2="100%" y1=level.clone() y2=level.clone() />
                 <text class="level" x="-8" y=level>
@@ -97,7 +155,7 @@ impl Axis {
         });
         let labels = labels.into_iter().map(|(at, label)| {
             view! {
-                <text class="period" x=percent(at) y="200">
+                <text class="period" x=percent(at).to_string() y="200">
                     {label}
                 </text>
             }
@@ -110,35 +168,12 @@ impl Axis {
                 <svg height="206" role="group" aria-label=label>
                     {grid.collect_view()}
                     {labels.collect_view()}
-                    {marks}
+                    <g inner_html=marks.shapes + &marks.strips></g>
                 </svg>
                 <ul class="legend">{legend.collect_view()}</ul>
             </figure>
         }
         .into_any()
-    }
-}
-
-/// A strip of the chart that leads to its jobs, and shows its `lines` on hover or focus. Those stand clear of it.
-pub(super) fn strip([left, width]: [f64; 2], href: String, lines: Vec<String>) -> impl IntoView {
-    let size = 7.0 * lines.iter().map(|line| line.chars().count()).max().unwrap_or(0) as f64 + 16.0;
-    let (side, start) = if left < 0.5 { ("100%", -size) } else { ("0", 0.0) };
-    let (label, height) = (lines.join(". "), LINE_HEIGHT * lines.len() as f64 + 10.0);
-    let texts = (1..).zip(lines).map(|(row, line)| {
-        view! {
-            <text x=px(start + 8.0) y=px(LINE_HEIGHT * f64::from(row))>
-                {line}
-            </text>
-        }
-    });
-    view! {
-        <a href=href aria-label=label>
-            <rect class="slot" x=percent(left) width=percent(width) y=px(TOP) height=px(PLOT_HEIGHT) />
-            <svg class="tip" x=side y="4">
-                <rect x=px(start) width=px(size) height=px(height) rx="6" />
-                {texts.collect_view()}
-            </svg>
-        </a>
     }
 }
 
@@ -150,24 +185,23 @@ fn name(period: Period, per: Grain) -> String {
     }
 }
 
-/// Each series has its class, its name, and an amount for each of the periods.
-fn stacked(usage: &Usage, measure: Measure, what: &str, series: Vec<(String, String, Vec<i64>)>) -> AnyView {
+/// Each series has its colour, its name, and an amount for each of the periods.
+fn stacked(usage: &Usage, measure: Measure, what: &str, series: Vec<(usize, String, Vec<i64>)>) -> AnyView {
     let count = usage.periods.len();
     let total = |period: usize| series.iter().map(|(.., values)| values[period]).sum::<i64>();
     let (axis, slot) = (Axis::to((0..count).map(total).max().unwrap_or(0), measure), 1.0 / count as f64);
-    let (mut bars, mut strips) = (Vec::new(), Vec::new());
+    let mut marks = Marks::default();
     for index in (0..count).filter(|index| total(*index) > 0) {
         let (period, left, mut below) = (usage.periods[index].0, index as f64 * slot, 0);
         let mut lines = vec![name(period, usage.per), format!("{} {}", axis.unit.show(total(index)), axis.unit.name)];
-        for (class, name, values) in series.iter().filter(|(.., values)| values[index] > 0) {
+        for (colour, name, values) in series.iter().filter(|(.., values)| values[index] > 0) {
             let (bottom, top) = (axis.y(below), axis.y(below + values[index]));
             below += values[index];
             let name = String::from_iter(name.chars().take(22));
             lines.extend((series.len() > 1).then(|| format!("{name}: {}", axis.unit.show(values[index]))));
-            let (x, width) = (percent(left + 0.14 * slot), percent(0.72 * slot));
-            bars.push(view! { <rect class=class.clone() x=x width=width y=px(top) height=px(bottom - top) /> });
+            marks.bar(*colour, [left, slot], [top, bottom]);
         }
-        strips.push(strip([left, slot], jobs_of(usage.filters.iter().cloned().chain(period.fields())), lines));
+        marks.strip([left, slot], &jobs_of(usage.filters.iter().cloned().chain(period.fields())), &lines);
     }
     // Counted back from the last, and sparse enough for a phone.
     let pattern = if usage.range.days() > 366 {
@@ -182,8 +216,8 @@ fn stacked(usage: &Usage, measure: Measure, what: &str, series: Vec<(String, Str
         labels.map(|index| ((index as f64 + 0.5) * slot, usage.periods[index].0.from.format(pattern).to_string()));
     let simulated = if usage.total.simulated_gpu_seconds > 0 { ", with simulated GPUs" } else { "" };
     let caption = format!("{}{what} per {}{simulated}", axis.unit.name.replace("jobs", "Jobs"), usage.per.key());
-    let legend = series.iter().map(|(class, name, _)| (class.clone(), name.clone())).collect();
-    axis.figure(caption, (bars, strips).into_any(), labels.collect(), legend)
+    let legend = series.iter().map(|(colour, name, _)| (format!("series-{colour}"), name.clone())).collect();
+    axis.figure(caption, marks, labels.collect(), legend)
 }
 
 /// The largest groups, and all others together.
@@ -199,8 +233,7 @@ pub fn chart(usage: &Usage) -> AnyView {
         .map(|(at, (_, all))| of(all) - series.iter().map(|each| each.1[at]).sum::<i64>());
     let rest = (format!("{} more", grouped((usage.group_count - series.len()) as u64)), rest.collect());
     series.extend((usage.group_count > series.len()).then_some(rest));
-    let series =
-        series.into_iter().enumerate().map(|(colour, (name, values))| (format!("series-{colour}"), name, values));
+    let series = series.into_iter().enumerate().map(|(colour, (name, values))| (colour, name, values));
     let what = match usage.measure {
         Measure::Charged => " charged",
         Measure::GpuHours => " on the cards",
@@ -213,9 +246,8 @@ pub fn chart(usage: &Usage) -> AnyView {
 
 pub fn losses(usage: &Usage) -> AnyView {
     let each = |of: fn(&Amounts) -> i64| Vec::from_iter(usage.periods.iter().map(|(_, amounts)| of(amounts)));
-    let failed = ("series-3".into(), "Failed jobs".into(), each(|all| all.failed_gpu_seconds));
-    let idle =
-        ("series-2".into(), "Idle in other jobs".into(), each(|all| all.lost_gpu_seconds - all.failed_gpu_seconds));
+    let failed = (3, "Failed jobs".into(), each(|all| all.failed_gpu_seconds));
+    let idle = (2, "Idle in other jobs".into(), each(|all| all.lost_gpu_seconds - all.failed_gpu_seconds));
     let measured = usage.total.measured_gpu_seconds > 0;
     stacked(usage, Measure::Lost, " lost", [failed].into_iter().chain(measured.then_some(idle)).collect())
 }
@@ -234,22 +266,24 @@ pub fn bars(caption: String, bars: Vec<Bar>) -> AnyView {
     let (count, slot) = (bars.len(), 1.0 / bars.len().max(8) as f64);
     let axis = Axis::to(bars.iter().map(|bar| bar.amount.ceil() as i64).max().unwrap_or(0), Measure::Jobs);
     let series = Vec::from_iter(std::collections::BTreeSet::from_iter(bars.iter().map(|bar| bar.series.clone())));
-    let class = |name: &String| format!("series-{}", series.partition_point(|other| other < name) % 6);
+    let colour = |name: &String| series.partition_point(|other| other < name) % 6;
     let labels = (0..count)
         .rev()
         .step_by(count.max(8).div_ceil(4))
         .map(|index| ((index as f64 + 0.5) * slot, bars[index].label.clone()))
         .collect();
-    let marks = bars.into_iter().enumerate().map(|(index, bar)| {
-        let (left, height) = (index as f64 * slot, bar.amount * (axis.y(0) - axis.y(1)));
-        let (x, width) = (percent(left + 0.14 * slot), percent(0.72 * slot));
-        (
-            view! { <rect class=class(&bar.series) x=x width=width y=px(axis.y(0) - height) height=px(height) /> },
-            strip([left, slot], bar.href, bar.lines),
-        )
-    });
-    let marks: (Vec<_>, Vec<_>) = marks.unzip();
-    axis.figure(caption, marks.into_any(), labels, series.iter().map(|name| (class(name), name.clone())).collect())
+    let mut marks = Marks::default();
+    for (index, bar) in bars.iter().enumerate() {
+        let (place, height) = ([index as f64 * slot, slot], bar.amount * (axis.y(0) - axis.y(1)));
+        marks.bar(colour(&bar.series), place, [axis.y(0) - height, axis.y(0)]);
+        marks.strip(place, &bar.href, &bar.lines);
+    }
+    axis.figure(
+        caption,
+        marks,
+        labels,
+        series.iter().map(|name| (format!("series-{}", colour(name)), name.clone())).collect(),
+    )
 }
 
 /// Each row is a name, the address of its jobs, an amount, and that in words.

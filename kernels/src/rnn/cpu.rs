@@ -17,11 +17,11 @@ const CACHED_BYTES: usize = 24 << 10;
 #[repr(align(64))]
 struct Lanes([f32; LANES]);
 
-/// The sums of `WIDE` vectors of neurons. Even and odd sources are added apart, so that an addition need not wait for the last.
+/// The weights from two sources to `WIDE` vectors of neurons. Their sums are kept apart, so that an addition need not wait for the last.
+type Pair<const WIDE: usize> = [[Lanes; WIDE]; 2];
+
 #[inline(always)]
-fn sums<const WIDE: usize>(weights: &[Lanes], sources: &[f32]) -> [Lanes; WIDE] {
-    let mut sums = [[Lanes::default(); WIDE]; 2];
-    let weights = weights.as_chunks::<WIDE>().0.as_chunks::<2>().0;
+fn add<const WIDE: usize>(mut sums: Pair<WIDE>, weights: &[Pair<WIDE>], sources: &[f32]) -> Pair<WIDE> {
     for (weights, sources) in weights.iter().zip(sources.as_chunks::<2>().0) {
         for half in 0..2 {
             for part in 0..WIDE {
@@ -32,60 +32,59 @@ fn sums<const WIDE: usize>(weights: &[Lanes], sources: &[f32]) -> [Lanes; WIDE] 
             }
         }
     }
-    for part in 0..WIDE {
-        for lane in 0..LANES {
-            sums[0][part].0[lane] += sums[1][part].0[lane];
-        }
-    }
-    sums[0]
+    sums
 }
 
 #[inline(always)]
 fn simulate_few<const WIDE: usize>(task: &Task, weights: &[f32], activations: &[u8], outputs: &mut [f32]) {
-    let (neurons, count, sources) =
-        (task.neurons, activations.len() / task.neurons, task.sources().next_multiple_of(2));
-    let tiles = neurons.div_ceil(WIDE * LANES);
-    let padded = tiles * WIDE * LANES;
+    let (neurons, count) = (task.neurons, activations.len() / task.neurons);
+    let (padded, own, mut shared) =
+        (neurons.next_multiple_of(WIDE * LANES), neurons.div_ceil(2), vec![1.0; (task.width + 1).next_multiple_of(2)]);
+    let (tiles, pairs) = (padded / (WIDE * LANES), own + shared.len() / 2);
     // By network, tile of neurons, and source.
-    let (mut tiled, mut codes) = (vec![Lanes::default(); count * tiles * sources * WIDE], vec![0; count * padded]);
-    for (row, own) in weights.chunks(task.sources()).enumerate() {
+    let (mut tiled, mut codes) = (vec![[[Lanes::default(); WIDE]; 2]; count * tiles * pairs], vec![0; count * padded]);
+    for (row, weights) in weights.chunks(task.sources()).enumerate() {
         let place = row / neurons * padded + row % neurons;
         codes[place] = activations[row].into();
-        let first = place / (WIDE * LANES) * sources * WIDE + place / LANES % WIDE;
-        own.iter()
-            .zip(tiled[first..].iter_mut().step_by(WIDE))
-            .for_each(|(weight, lanes)| lanes.0[place % LANES] = *weight);
+        for (source, weight) in (0..neurons).chain(2 * own..).zip(weights) {
+            tiled[place / (WIDE * LANES) * pairs + source / 2][source % 2][place / LANES % WIDE].0[place % LANES] =
+                *weight;
+        }
     }
-    let (mut states, mut next) = (vec![0.0; count * sources], vec![0.0; count * padded]);
+    let (mut last, mut next) = (vec![0.0; count * padded], vec![0.0; count * padded]);
+    let codes = codes.as_chunks::<LANES>().0.as_chunks::<WIDE>().0;
     for (step, inputs) in task.inputs.values.chunks(task.width).enumerate() {
         if step % task.steps == 0 {
-            next.fill(0.0);
+            last.fill(0.0);
         }
-        for (state, last) in states.chunks_exact_mut(sources).zip(next.chunks_exact(padded)) {
-            state[..neurons].copy_from_slice(&last[..neurons]);
-            state[neurons..][..inputs.len()].copy_from_slice(inputs);
-            state[neurons + inputs.len()] = 1.0;
-        }
-        for ((weights, state), next) in tiled
-            .chunks_exact(tiles * sources * WIDE)
-            .zip(states.chunks_exact(sources))
-            .zip(next.chunks_exact_mut(padded))
-        {
-            for (weights, next) in
-                weights.chunks_exact(sources * WIDE).zip(next.as_chunks_mut::<LANES>().0.as_chunks_mut::<WIDE>().0)
-            {
-                *next = sums::<WIDE>(weights, state).map(|lanes| lanes.0);
+        shared[..inputs.len()].copy_from_slice(inputs);
+        let mut all =
+            tiled.chunks_exact(pairs).zip(codes).zip(next.as_chunks_mut::<LANES>().0.as_chunks_mut::<WIDE>().0);
+        for state in last.chunks_exact(padded) {
+            for ((weights, codes), values) in all.by_ref().take(tiles) {
+                let [even, odd] =
+                    add(add([[Lanes::default(); WIDE]; 2], &weights[own..], &shared), &weights[..own], state);
+                for part in 0..WIDE {
+                    values[part] = value_of_each(codes[part], even[part], odd[part]);
+                }
             }
         }
-        for (sums, codes) in next.as_chunks_mut::<LANES>().0.iter_mut().zip(codes.as_chunks::<LANES>().0) {
-            for lane in 0..LANES {
-                sums[lane] = value(codes[lane], sums[lane]);
+        for output in 0..task.outputs {
+            for network in 0..count {
+                outputs[network * task.outputs_each() + step * task.outputs + output] = next[network * padded + output];
             }
         }
-        for (outputs, next) in outputs.chunks_exact_mut(task.outputs_each()).zip(next.chunks_exact(padded)) {
-            outputs[step * task.outputs..][..task.outputs].copy_from_slice(&next[..task.outputs]);
-        }
+        std::mem::swap(&mut last, &mut next);
     }
+}
+
+#[inline(always)]
+fn value_of_each(codes: [i32; LANES], even: Lanes, odd: Lanes) -> [f32; LANES] {
+    let mut values = [0.0; LANES];
+    for lane in 0..LANES {
+        values[lane] = value(codes[lane], even.0[lane] + odd.0[lane]);
+    }
+    values
 }
 
 pub fn simulate(task: &Task, weights: &[f32], activations: &[u8], outputs: &mut [f32]) {
