@@ -151,7 +151,10 @@ CREATE TABLE jobs (
 CREATE VIEW last_job AS
 SELECT max(
     coalesce((SELECT max(jobs.id) FROM jobs), 0),
-    coalesce((SELECT cast(settings.value AS INTEGER) FROM settings WHERE settings.name = 'job_floor'), 0)
+    coalesce((
+        SELECT cast(settings.value AS INTEGER) FROM settings
+        WHERE settings.name = 'job_floor'
+    ), 0)
 ) AS id;
 
 CREATE INDEX jobs_by_slurm_id ON jobs (slurm_id, array_index)

@@ -3,7 +3,17 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Portal, Setup, Smtp, assert_has, assert_lacks, output_of, until};
+use crate::support::{Api, PASSWORD, Portal, Setup, Smtp, assert_has, assert_lacks, output_of, until};
+
+/// With no mail, since that is down.
+async fn new_member(portal: &Portal, name: &str) -> Api {
+    let fields =
+        json!({ "username": name, "name": name, "email": format!("{name}@example.org"), "project": "starter" });
+    assert_eq!(portal.api("admin").post("/users", fields).await.0, 201);
+    let link = portal.admin_says(&["reset-link", name]).replace(&portal.url, "");
+    portal.visitor().submit(&link, "/reset/new", &[("password", PASSWORD)]).await.ok();
+    portal.api(name)
+}
 
 pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
     let mut smtp = Smtp::down();
@@ -27,8 +37,7 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
     let (api, old_login) = (portal.api("admin"), admin.cookie("gpuport_session").unwrap());
     api.cancel(running).await;
     api.ended(waiting).await;
-    portal.member(&portal.logged_in("admin").await, "later", "starter").await;
-    let last = portal.api("later").run("echo private > ~/secret").await.0;
+    let last = new_member(&portal, "later").await.run("echo private > ~/secret").await.0;
     portal.stop(Signal::TERM);
 
     output_of(
@@ -40,8 +49,7 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
     assert_has(&portal.admin_says(&["restore", "small.tar"]), "What it replaced is in");
     portal.resume().await;
     portal.admin_says(&["resume", "jobs"]);
-    portal.member(&portal.logged_in("admin").await, "newcomer", "starter").await;
-    let (first, home) = portal.api("newcomer").run("ls ~").await;
+    let (first, home) = new_member(&portal, "newcomer").await.run("ls ~").await;
     assert_eq!(
         (first > last, home.as_str()),
         (true, "portal\n"),

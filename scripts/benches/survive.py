@@ -47,7 +47,7 @@ async def send(session: ClientSession, page: str, **fields: str) -> int:
     async with session.get(page) as reply:
         hidden = dict(re.findall(r'name="(csrf|token)" value="([^"]+)"', await reply.text()))
     async with session.post(page.split("?")[0], data=hidden | fields, allow_redirects=False) as reply:
-        return reply.status
+        return int(reply.status)
 
 
 async def member() -> ClientSession:
@@ -207,7 +207,7 @@ async def mixed(session: ClientSession) -> str:
         method, path = ("PUT", "/api/v1/files/home/x") if page == "upload" else ("GET", page)
         async with session.request(method, path, headers=BEARER, data=b"x" * 99_999 * (method == "PUT")) as reply:
             await (reply.content.readany() if page.startswith("/live") else reply.read())
-            return reply.status
+            return int(reply.status)
 
     answers = Counter[object]()
     for _ in range(int(os.environ.get("MINUTES", "20"))):

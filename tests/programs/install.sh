@@ -23,7 +23,7 @@ url=https://localhost
 gpuport admin setup --base-url $url
 export CURL_CA_BUNDLE=/var/lib/gpuport/https-localhost.crt SSL_CERT_FILE=/var/lib/gpuport/https-localhost.crt no_proxy=localhost
 start() {
-    $(sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/gpuport.service) &
+    sh -c "exec $(sed -n 's/^ExecStart=//p' /usr/lib/systemd/system/gpuport.service)" &
     portal=$!
     for _ in {1..600}; do curl -fs $url/healthz && break; sleep 0.1; done
 }

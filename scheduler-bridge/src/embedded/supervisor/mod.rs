@@ -21,7 +21,7 @@ pub(super) use inside::field;
 use logs::Logs;
 use process::Sandbox;
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, getpid, getsid, set_child_subreaper, wait};
+use rustix::process::{WaitOptions, set_child_subreaper, wait};
 use watch::Watch;
 
 use super::sandbox::{Job, Plan};
@@ -83,7 +83,8 @@ impl Supervisor {
 
 #[expect(unsafe_code)]
 fn become_supervisor(record: &File) -> io::Result<()> {
-    if getsid(None)? != getpid() {
+    // In a container, the session may have begun outside, and its id is then 0.
+    if nix::unistd::getsid(None)? != nix::unistd::getpid() {
         rustix::process::setsid()?;
     }
     rustix::thread::set_name(NAME)?;
