@@ -37,7 +37,7 @@ impl TryFrom<String> for Proxy {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    base_url: Option<Url>,
+    pub base_url: Option<Url>,
     pub listen: SocketAddr,
     pub https: Option<https::Settings>,
     trusted_proxies: Vec<Proxy>,
@@ -135,6 +135,10 @@ impl Config {
         Providers { oidc: oidc.map(|oidc| oidc.label.clone()), ldap: ldap.map(|ldap| ldap.label.clone()) }
     }
 
+    pub fn has_proxies(&self) -> bool {
+        !self.trusted_proxies.is_empty()
+    }
+
     pub fn base_url(&self, listen: SocketAddr) -> Result<String> {
         let base_url = match &self.base_url {
             Some(url) => {
@@ -159,7 +163,7 @@ impl Config {
              allow_plain_http = true in {FILE}"
         );
         ensure!(
-            !is_https || self.https.is_some() || listen.ip().is_loopback() || !self.trusted_proxies.is_empty(),
+            !is_https || self.https.is_some() || listen.ip().is_loopback() || self.has_proxies(),
             "nothing could reach {listen} safely. In {FILE}, add [https], or name the proxy in trusted_proxies"
         );
         Ok(base_url)

@@ -23,10 +23,13 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
         "echo before > ~/kept; ln -s /etc/passwd ~/link; truncate -s 5G ~/holes; echo shared > /projects/starter/a",
     )
     .await;
+    api.run("cd; touch locked; chmod 0 locked; for _ in {1..18}; do mkdir $(printf %0250d 0); cd 0*; done").await;
     let running = api.batch("-G 2 --no-requeue", "echo ready; sleep 600").await;
     api.prints(running, "ready").await;
     let waiting = api.batch("-G 1", "cat ~/kept /projects/starter/a; readlink ~/link; echo more >> ~/kept").await;
-    assert_has(&portal.admin_says(&["backup", "all.tar"]), "holds the database, the settings, the managed homes");
+    let said = portal.admin_says(&["backup", "all.tar"]);
+    assert_has(&said, "holds the database, the settings, the managed homes");
+    assert_eq!(said.contains("/locked"), ordinary || !rustix::process::geteuid().is_root(), "{said}");
     assert!(portal.folder.path().join("all.tar").metadata().unwrap().len() < 10 << 20);
     portal.admin_refuses(&["backup", "data/inside.tar"], "would be lost with it");
     portal.admin_refuses(&["restore", "all.tar"], "must be stopped");
@@ -40,11 +43,11 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
     let last = new_member(&portal, "later").await.run("echo private > ~/secret").await.0;
     portal.stop(Signal::TERM);
 
-    output_of(
-        "sh",
-        &["-c", &format!("cd {}; head -c -20000 all.tar > cut.tar; chmod a+r cut.tar", portal.folder.path().display())],
-    );
+    let cut = "head -c -20000 all.tar > cut.tar; cp all.tar between.tar; chmod a+r *.tar
+        tar --delete -f between.tar \"$(tar -tf all.tar | tail -1)\"";
+    output_of("sh", &["-ec", &format!("cd {}; {cut}", portal.folder.path().display())]);
     portal.admin_refuses(&["restore", "cut.tar"], "nothing was changed");
+    portal.admin_refuses(&["restore", "between.tar"], "nothing was changed");
     portal.admin_refuses(&["restore", "site.toml"], "no whole backup");
     assert_has(&portal.admin_says(&["restore", "small.tar"]), "What it replaced is in");
     portal.resume().await;
@@ -58,7 +61,7 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
     portal.stop(Signal::TERM);
 
     std::fs::rename(portal.data(), portal.folder.path().join("lost")).unwrap();
-    portal.admin_says(&["restore", "all.tar"]);
+    assert_has(&portal.admin_says(&["restore", "all.tar"]), "LEFT OUT, 2 in all");
     smtp.come_up().await;
     portal.resume().await;
     let (stale, admin, api) = (portal.visitor(), portal.logged_in("admin").await, portal.api("admin"));

@@ -171,6 +171,7 @@ pub async fn walk(cluster: Option<&Cluster>) {
         .await
         .ok();
     browser.open("/jobs/new?project=tiny").await;
+    browser.click("Built-in workloads").await;
     browser.click("Try a card").await;
     browser.click("Submit job").await;
     browser

@@ -59,6 +59,8 @@ async fn directly_with_a_generated_or_a_given_certificate() {
         &format!("--base-url localhost --certificate {0}/trusted.pem --key {0}/key.pem", shell.home.display()),
     )
     .await;
+    shell.says(&headers(port));
+    let port = set_up(&mut portal, "--base-url localhost:8443").await;
     shell.says(&format!("{}; {CERTIFY}", headers(port)));
     shell.is_refused(&headers(port), "certificate");
     portal.admin_says(&["reload"]);

@@ -89,6 +89,26 @@ pub async fn chains_run_as_dependent_jobs(portal: &Portal, api: &Api) {
     }
     let last = api.ended(id(3) + 1).await;
     assert_eq!((&last["state"], &last["started_at"]), (&json!("CANCELLED"), &Value::Null));
+
+    // A refusal uses up no key, and takes back nothing of an earlier call's. A hold that was asked for stays.
+    let mut first = step("first", "rnn-train", "w.npy f.npy x.npy --targets y.npy");
+    first["job"] = json!({ "script": "#!/bin/bash\n#SBATCH --hold\n" });
+    let mut costly = step("costly", "solve", "a.npy b.npy");
+    costly["job"] = json!({ "gpus": 999 });
+    let second = step("second", "solve", "a.npy b.npy");
+    let send = async |steps: Value| {
+        let request = reqwest::Client::new().post(format!("{}/api/v1/chains", portal.url)).bearer_auth(&api.token);
+        let reply = request.header("Idempotency-Key", "k").json(&json!({ "steps": steps })).send().await.unwrap();
+        reply.json::<Value>().await.unwrap()
+    };
+    assert!(send(json!([first, costly])).await.is_object());
+    let made = send(json!([first, second])).await;
+    assert!(send(json!([first, second, costly])).await.is_object());
+    api.ends_as(made[1]["id"].as_i64().unwrap(), "COMPLETED").await;
+    let kept = api.get(&format!("/jobs/{}", made[0]["id"])).await;
+    assert_eq!((&kept["state"], &kept["hold"]), (&json!("PENDING"), &json!("owner")));
+    assert_has(kept["script"].as_str().unwrap(), "--checkpoint");
+    api.cancel(made[0]["id"].as_i64().unwrap()).await;
 }
 
 async fn measure(admin: &Client, api: &Api) -> Value {

@@ -31,7 +31,7 @@ pub(super) async fn migrate(db: &mut Connection, migrator: &Migrator, folder: &P
         "a later gpuport has brought it to format {found}, and this one knows {known}. Run that version, or restore a backup"
     );
     if (1..known).contains(&found) {
-        let backup = folder.join(format!("before-format-{known}.db"));
+        let backup = folder.join(format!("format-{found}.db"));
         copy(db, &backup).await.context("it needs a migration, and the copy that comes first cannot be made")?;
         tracing::info!("migrating from format {found} to {known}; the data as it was is in {}", backup.display());
     }
@@ -60,8 +60,7 @@ mod tests {
         for migrator in [&first, &first, &second, &second] {
             migrate(db, migrator, data.path()).await.unwrap();
         }
-        let kept: i64 =
-            sqlx::query_scalar("SELECT * FROM t").fetch_one(&mut open("before-format-2.db").await).await.unwrap();
+        let kept: i64 = sqlx::query_scalar("SELECT * FROM t").fetch_one(&mut open("format-1.db").await).await.unwrap();
         assert_eq!((kept, std::fs::read_dir(data.path()).unwrap().count()), (7, 2));
         assert!(migrate(db, &first, data.path()).await.unwrap_err().to_string().contains("a later gpuport"));
     }

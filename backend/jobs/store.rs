@@ -60,7 +60,8 @@ fn default_name(script: &Script) -> String {
         .lines()
         .rfind(|line| line.starts_with(|c: char| !c.is_whitespace() && c != '#'))
         .unwrap_or_default();
-    let words = shlex::split(last.trim_start_matches("gpuport kernel ")).unwrap_or_default();
+    let words =
+        shlex::split(last.trim_start_matches("exec ").trim_start_matches("gpuport kernel ")).unwrap_or_default();
     let names = words.iter().filter_map(|word| word.rsplit('/').next());
     let name = names
         .clone()

@@ -18,7 +18,7 @@ pub const MAX_EDITS: usize = 50;
 const LOOK: std::time::Duration = std::time::Duration::from_secs(2);
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
-#[derive(Default, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Submission {
     /// A batch script. The other keys override it.

@@ -1,7 +1,7 @@
 //! Takes connections, and limits how many there are and how long a silent one stays.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use axum::Router;
@@ -12,6 +12,7 @@ use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 use tokio_util::task::TaskTracker;
 
 use super::{arrival, routes};
@@ -50,8 +51,18 @@ async fn converse(
     }
 }
 
-async fn attend(app: App, router: Router, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
-    let peer = tune(&stream).map(|()| peer.ip().to_canonical())?;
+async fn attend(
+    app: App,
+    router: Router,
+    stream: TcpStream,
+    peer: IpAddr,
+    slot: impl Send + Unpin + 'static,
+) -> io::Result<()> {
+    tune(&stream)?;
+    // The stream owns the slot, since a WebSocket takes the stream away.
+    let stream = InspectReader::new(stream, move |_: &[u8]| {
+        let _kept = &slot;
+    });
     match app.certificate.as_ref().map(|certificate| certificate.acceptor()) {
         Some(tls) => {
             converse(app, router, peer, Box::new(timeout(PATIENCE, Box::pin(tls.accept(stream))).await??)).await
@@ -72,11 +83,9 @@ pub async fn serve(app: App, listener: TcpListener) {
         };
         let address = peer.ip().to_canonical();
         let most = if address.is_loopback() || app.config.trusts(address) { MAX_CONNECTIONS } else { MAX_FOR_A_CLIENT };
-        if let Some(slot) =
-            clients.take(throttle::client(address), most).filter(|_| connections.len() < MAX_CONNECTIONS)
+        if let Some(slot) = clients.take(throttle::client(address), most).filter(|_| clients.taken() <= MAX_CONNECTIONS)
         {
-            let work = attend(app.clone(), router.clone(), stream, peer);
-            connections.spawn(async move { work.await.map(|()| drop(slot)) });
+            connections.spawn(attend(app.clone(), router.clone(), stream, address, slot));
         }
     }
     drop(listener);

@@ -18,7 +18,7 @@ use super::chains::{self, Task};
 use crate::accounts::{Actor, UserId, store};
 use crate::app::App;
 use crate::db::Columns;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::if_there;
 use crate::jobs::submission::Submission;
 use crate::{input, jobs};
@@ -71,6 +71,9 @@ pub async fn start(app: &App, actor: &Actor, form: &Form, now: i64) -> Result<Jo
     actor.require_admin()?;
     let given = |field| Some(form.text(field).trim().to_owned()).filter(|text| !text.is_empty());
     let seconds = input::Check::alone(|check| check.count("seconds", form.text("seconds")))?.unwrap_or(5);
+    if !(1..=600).contains(&seconds) {
+        return Err(Error::invalid("seconds", "Give from 1 to 600."));
+    }
     let job = Submission {
         project: given("project"),
         gpu_type: given("gpu_type"),

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
-use kernels::{Call, Role, Word};
+use kernels::{Call, Kernel, Role, Word};
 use scheduler_bridge::host::ItemKind;
 use scheduler_bridge::problem::{Edit, Problem, brief, listed};
 use scheduler_bridge::script::{Reader, quote};
@@ -127,7 +127,10 @@ async fn plan(
     let mut outputs = Vec::from_iter(call.outputs());
     outputs.sort_by_key(|word| word.role != Role::Result);
     let (files, mut parts) = (outputs.into_iter().map(|word| word.value.clone()).collect(), vec![Part::Known(kernel)]);
-    let checkpoints = call.words.iter().any(|word| word.role == Role::Checkpoint);
+    let checkpoints = matches!(call.kernel, Kernel::RnnTrain(_));
+    if checkpoints && call.words.iter().all(|word| word.role != Role::Checkpoint) {
+        parts.push(Part::Known("--checkpoint=checkpoint.npz".into()));
+    }
     for word in call.words {
         parts.push(match word.role {
             Role::Input => input(app, actor, word, earlier).await?,
@@ -190,7 +193,20 @@ impl Planned {
     }
 }
 
-/// All or none. A step that others read is held until they are in, so that its failure finds them waiting.
+/// Cancels the steps that this call has made, and frees their keys for another try.
+async fn take_back(app: &App, actor: &Actor, steps: &[Launched], last_before: i64, now: i64) -> Result {
+    let own = Vec::from_iter(
+        steps.iter().filter(|step| step.id.0 > last_before).map(|step| (step.id, actor.username.as_str())),
+    );
+    orders::cancel_these(app, actor, &own, now).await?;
+    let mut tx = app.db.write().await?;
+    for (id, _) in own {
+        sqlx::query("UPDATE submissions SET once = NULL WHERE id = ?").bind(id.0).execute(&mut *tx).await?;
+    }
+    tx.commit().await
+}
+
+/// All or none: each step is held until all are in.
 async fn launch(app: &App, actor: &Actor, steps: Vec<Step>, once: Option<String>, now: i64) -> Result<Vec<Launched>> {
     let count = steps.len();
     let of_step = |index: usize| {
@@ -201,6 +217,7 @@ async fn launch(app: &App, actor: &Actor, steps: Vec<Step>, once: Option<String>
                     .map(|problem| Problem { message: format!("Step {}: {}", index + 1, problem.message), ..problem })
                     .collect(),
             ),
+            missing @ Error::NotFound(_) if count > 1 => refuse(format!("Step {}: {missing}", index + 1)),
             other => other,
         }
     };
@@ -208,23 +225,20 @@ async fn launch(app: &App, actor: &Actor, steps: Vec<Step>, once: Option<String>
     for (index, step) in steps.into_iter().enumerate() {
         planned.push(plan(app, actor, step, &planned).await.map_err(of_step(index))?);
     }
-    let read = std::collections::BTreeSet::from_iter(planned.iter().flat_map(Planned::sources));
+    let is_free = |step: &Planned| !step.job.clone().draft(&app.machine.site).script.request.has("hold");
+    let held = Vec::from_iter(planned.iter().map(|step| count > 1 && is_free(step)));
+    let last_before = sqlx::query_scalar("SELECT id FROM last_job").fetch_one(&mut *app.db.read().await?).await?;
     for (index, step) in planned.into_iter().enumerate() {
-        let terms = (read.contains(&index), once.as_ref().map(|once| format!("{once} {index}")));
+        let terms = (held[index], once.as_ref().map(|once| format!("{once} {index}")));
         match step.submit(app, actor, &launched, terms, now).await {
             Ok(step) => launched.push(step),
-            // Those that an idempotency key has found are another chain's.
-            Err(Error::Invalid(problems)) if problems.iter().any(|problem| problem.field == admit::KEY) => {
-                return Err(Error::Invalid(problems));
-            }
             Err(error) => {
-                let jobs = Vec::from_iter(launched.iter().map(|step| (step.id, actor.username.as_str())));
-                return orders::cancel_these(app, actor, &jobs, now).await.and(Err(of_step(index)(error)));
+                return take_back(app, actor, &launched, last_before, now).await.and(Err(of_step(index)(error)));
             }
         }
     }
-    for index in read {
-        orders::give(app, actor, launched[index].id.into(), Order::Release, false, now).await?;
+    for (step, _) in launched.iter().zip(held).filter(|(_, held)| *held) {
+        orders::give(app, actor, step.id.into(), Order::Release, false, now).await?;
     }
     Ok(launched)
 }

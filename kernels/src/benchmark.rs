@@ -15,7 +15,7 @@ use crate::report::repeated;
 use crate::rnn::{Rule, Task};
 use crate::sparse::packed::Packed;
 use crate::sparse::{OnGpu, Space};
-use crate::{Machine, Resources, Result, files};
+use crate::{Machine, Resources, Result, Work, files};
 
 const SAMPLE: Duration = Duration::from_millis(500);
 
@@ -35,7 +35,7 @@ pub struct Options {
     #[arg(long, default_value_t = 5.0, value_parser = seconds)]
     seconds: f64,
     /// Gets the rates and the sensors' readings, as JSON
-    #[arg(long, default_value = "benchmark.json")]
+    #[arg(long, default_value = "benchmark.json", value_parser = files::named_as(&["json"]))]
     out: PathBuf,
 }
 
@@ -114,10 +114,14 @@ impl Rate {
             }
         }
     }
+}
 
-    /// Of this machine, in about a tenth of a second.
-    pub fn here(self, resources: &Resources) -> Result<f64> {
-        self.measure(&resources.machine()?, Duration::from_millis(40))
+impl Work {
+    /// On this machine, whose rate is measured in about a tenth of a second.
+    pub fn seconds_here(&self, resources: &Resources) -> Result<f64> {
+        let machine = resources.machine()?;
+        let units = if machine.card.is_some() { Self::UNITS_OF_A_CARD } else { rayon::current_num_threads() };
+        Ok(self.seconds(self.rate.measure(&machine, Duration::from_millis(40))?, units))
     }
 }
 

@@ -102,7 +102,7 @@ impl FromArgMatches for Call {
                 "out" => Role::Result,
                 "errors" => Role::OtherOutput,
                 "checkpoint" => Role::Checkpoint,
-                "device" | "threads" => Role::Hardware,
+                "threads" => Role::Hardware,
                 _ if argument.get_value_hint() == ValueHint::AnyPath => Role::Input,
                 _ => Role::Setting,
             };

@@ -89,8 +89,7 @@ impl Machine {
     }
 
     fn name(&self) -> String {
-        let threads = rayon::current_num_threads();
-        let cpu = || format!("the CPU ({threads} thread{}, no GPU)", if threads == 1 { "" } else { "s" });
+        let cpu = || format!("the CPU ({}, no GPU)", counted(rayon::current_num_threads(), "thread"));
         self.card.as_ref().map_or_else(cpu, |card| card.name.clone())
     }
 }
@@ -164,10 +163,19 @@ pub struct Work {
     /// Of memory.
     pub bytes: u64,
     pub result_bytes: u64,
+    /// How many threads, or multiprocessors of a card, it can keep busy.
+    pub parts: usize,
 }
 
 impl Work {
-    pub const NONE: Self = Self { amount: 0.0, rate: Rate::Bandwidth, bytes: 0, result_bytes: 0 };
+    /// Multiprocessors, roughly, of the cards that sites have.
+    pub const UNITS_OF_A_CARD: usize = 100;
+    pub const NONE: Self = Self { amount: 0.0, rate: Rate::Bandwidth, bytes: 0, result_bytes: 0, parts: usize::MAX };
+
+    /// At the `rate` of a device that has so many threads or multiprocessors.
+    pub fn seconds(&self, rate: f64, units: usize) -> f64 {
+        self.amount / rate * (units as f64 / self.parts as f64).max(1.0)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -182,8 +190,8 @@ pub enum Error {
     Solver(#[from] cudarc::cusolver::result::CusolverError),
     #[error("NVRTC cannot compile the kernels for this card: {0}")]
     Compiler(String),
-    #[error("it needs about {} MiB of {whose}, and {} MiB are available", .needed >> 20, .available >> 20)]
-    OutOfMemory { needed: u64, available: u64, whose: &'static str },
+    #[error("it needs about {} MiB of {whose}, and {} MiB are available{advice}", .needed >> 20, .available >> 20)]
+    OutOfMemory { needed: u64, available: u64, whose: &'static str, advice: &'static str },
     #[error("{}: {why}", .path.display())]
     File { path: PathBuf, why: String },
     /// The inputs are readable, and are no such problem.
@@ -196,6 +204,22 @@ pub enum Error {
         /// By the warning that its time is nearly up.
         warned: bool,
     },
+}
+
+impl From<String> for Error {
+    fn from(problem: String) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl From<&str> for Error {
+    fn from(problem: &str) -> Self {
+        Self::Problem(problem.into())
+    }
+}
+
+fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    format!("{count} {noun}{}", if count.to_string() == "1" { "" } else { "s" })
 }
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Result {

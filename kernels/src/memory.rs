@@ -31,5 +31,9 @@ pub fn fits(bytes: u64) -> bool {
 
 pub fn check(needed: u64) -> Result {
     let available = if needed > 1 << 20 { available() } else { u64::MAX };
-    if needed <= available { Ok(()) } else { Err(Error::OutOfMemory { needed, available, whose: "memory" }) }
+    if needed <= available {
+        return Ok(());
+    }
+    let advice = std::env::var_os("SLURM_JOB_ID").map_or("", |_| ". Give the job more memory");
+    Err(Error::OutOfMemory { needed, available, whose: "memory", advice })
 }

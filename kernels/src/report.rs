@@ -39,7 +39,8 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { what, device, seconds, rate, unit, residual, note } = self;
         let time = if *seconds < 1.0 { format!("{:.2} ms", 1000.0 * seconds) } else { format!("{seconds:.2} s") };
-        write!(out, "{what} on {device}: {time}, {rate:.1} {unit}")?;
+        let decimals = (1.0 - rate.log10().floor()).clamp(1.0, 9.0) as usize;
+        write!(out, "{what} on {device}: {time}, {rate:.decimals$} {unit}")?;
         residual.iter().try_for_each(|residual| write!(out, "\nRelative residual {residual:.2e}"))?;
         note.iter().try_for_each(|note| write!(out, "\n{note}"))
     }

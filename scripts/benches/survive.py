@@ -5,7 +5,6 @@ Its arguments are the portal's address, process id and data folder, the mail ser
 
 import asyncio
 import itertools
-import json
 import os
 import re
 import resource
@@ -244,8 +243,8 @@ async def main() -> None:
                 await observe(session, trouble)
         await until_a_job_runs(session)
         await asyncio.sleep(2)
-        async with session.get("/api/v1/jobs.json?everyone=true", headers=BEARER) as reply:
-            states = {job["id"]: job["state"] for job in json.loads(await reply.read())}
+        async with session.get("/api/v1/jobs.json?everyone=true", headers=BEARER, raise_for_status=True) as reply:
+            states = {job["id"]: job["state"] for job in (await reply.json())["rows"]}
         print(f"  the acknowledged jobs: {dict(Counter(states.get(job, 'LOST') for job in acknowledged))}")
 
 

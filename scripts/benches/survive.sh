@@ -14,6 +14,8 @@ survive() {
     truncate -s 2G "$work/disk"
     mkfs.ext4 -q -m 0 "$work/disk"
     mount --mkdir -o loop "$work/disk" "$dir"
+    # shellcheck disable=SC2034
+    mounted=$dir
     mkdir "$dir/data"
     echo 'mail.smtp_url = "smtp://127.0.0.1:2525"' >"$dir/data/gpuport.toml"
     start_portal "$dir" serve --site "$root/tests/sites/test-cluster.toml"
@@ -23,5 +25,4 @@ survive() {
     GPUPORT_TOKEN=$token "$target/aiohttp/bin/python" "$root/scripts/benches/survive.py" "$url" "$portal" "$dir/data" 2525 "${troubles[@]}"
     row "verify" "$("$gpuport" admin --data-dir "$dir/data" verify)"
     stop_portal
-    umount --lazy "$dir"
 }

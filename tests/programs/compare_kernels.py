@@ -9,6 +9,7 @@ from fractions import Fraction
 import flint
 import numpy as np
 import scipy.io
+import scipy.linalg
 import scipy.sparse as sparse
 import scipy.sparse.linalg
 
@@ -37,8 +38,8 @@ def gives(words, expected, tolerance, file="result.npy", **arrays):
 
 
 def refuses(words, cause, **arrays):
-    done = run(words + " --out refused.npy", **arrays)
-    assert done.returncode == 1 and cause in done.stderr and not os.path.exists("refused.npy"), (words, done.stderr)
+    done = run(words + " --out refused", **arrays)
+    assert done.returncode == 1 and cause in done.stderr and not os.path.exists("refused"), (words, done.stderr)
 
 
 def dense():
@@ -59,9 +60,12 @@ def dense():
         report("solve a.mtx b.npy --method cholesky --out x.mtx", b=b)
         assert np.allclose(scipy.io.mmread("x.mtx"), np.linalg.solve(definite, b), rtol=0, atol=1e-12)
     refuses("product a.npy b.npy", "needs a row for each", a=np.ones((3, 4)), b=np.ones((3, 4)))
-    refuses("product a.npy b.npy", "NaN", a=np.array([[1, np.nan]]), b=np.ones(2))
+    refuses("product a.npy b.npy", "[0, 1] is NaN", a=np.array([[1, np.nan]]), b=np.ones(2))
     refuses("product a.npy b.npy", "its type is", a=np.ones((2, 2), complex))
     refuses("product a.npy b.npy", "MiB of memory", a=np.ones((999_999, 1)), b=np.ones((1, 999_999)))
+    assert "ill-conditioned" in report("solve a.npy b.npy", a=scipy.linalg.hilbert(11), b=np.ones(11))["note"]
+    assert report("solve a.npy b.npy", a=scipy.linalg.hilbert(5), b=np.ones(5))["note"] is None
+    assert "written as .txt" in run("exact-solve a.npy b.npy --out x.npy").stderr
     low = random.normal(size=(41, 40))
     refuses("solve a.npy b.npy", "singular", a=low @ random.normal(size=(40, 41)), b=np.ones(41))
     refuses("solve a.npy b.npy --method cholesky", "not symmetric")
@@ -139,6 +143,8 @@ def networks():
         way = random.normal(size=w.shape)
         slopes = (errors(w + 1e-7 * way)[1] - errors(w - 1e-7 * way)[1]) / 2e-7
         assert np.allclose(((w - np.load("trained.npy")) * way).sum((1, 2)), slopes, rtol=1e-3, atol=1e-4)
+    assert report("rnn w.npy f.npy x.npy", w=w * 1e9, f=f * 0)["note"] == "Networks that overflowed: 5"
+    refuses("rnn-train w.npy f.npy x.npy --targets y.npy", "every network has overflowed")
     refuses("rnn w.npy f.npy x.npy", "numbered 0 to 5", f=f + 6)
     refuses("rnn w.npy f.npy x.npy", "neurons + 5 inputs + 1", x=np.ones((4, 5)))
 

@@ -95,7 +95,7 @@ impl Chromium {
     /// Clicks the button, link or choice with that label.
     pub async fn click(&self, label: &str) {
         let path = format!(
-            "//*[self::button or self::a or self::label][.//text()[normalize-space()='{label}']][not(ancestor::nav)]"
+            "//*[self::button or self::a or self::label or self::summary][.//text()[normalize-space()='{label}']][not(ancestor::nav)]"
         );
         until(&format!("“{label}” is clicked"), async || {
             self.page.find(Locator::XPath(&path)).await.ok()?.click().await.ok()

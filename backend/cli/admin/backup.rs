@@ -1,12 +1,12 @@
 //! Backups are plain tar archives, written and read by GNU tar, which keeps owners, holes and links, and follows none.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use scheduler_bridge::host::DataDir;
 use scheduler_bridge::site::Engine;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use crate::{clock, db};
 
 const MANIFEST: &str = "backup.json";
 const FOLDERS: [&str; 2] = ["homes", "projects"];
+const SHOWN: usize = 10;
 const KEEP: [&str; 3] = ["--numeric-owner", "--sparse", "--acls"];
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -61,6 +62,26 @@ fn is_setting(name: &str) -> bool {
     [".toml", ".crt", ".key", ".pem"].iter().any(|ending| name.ends_with(ending)) && !name.starts_with('.')
 }
 
+/// No user's file may stop the whole. So this returns tar's first complaints that end in `bearable`, and fails at any other.
+fn run_tar(tar: &mut Command, bearable: &str) -> Result<String> {
+    let mut tar = tar.env("LC_ALL", "C").stderr(Stdio::piped()).spawn().context("cannot run tar")?;
+    let (mut shown, mut borne, mut fault) = (String::new(), 0, None);
+    for line in tar.stderr.take().into_iter().flat_map(|said| BufReader::new(said).lines()) {
+        let line = line?;
+        let text = line.trim_start_matches("tar: ");
+        if FOLDERS.iter().any(|name| text.split('/').next() == Some(name)) && text.ends_with(bearable) {
+            borne += 1;
+            shown.extend((borne <= SHOWN).then(|| format!("\n  {text:.200}")));
+        } else if !text.starts_with("Exiting with failure status") && !text.contains("File shrank by") {
+            fault.get_or_insert(line);
+        }
+    }
+    // 1 means that a job changed a file meanwhile.
+    let is_done = tar.wait()?.code().is_some_and(|code| code <= 1 || borne > 0);
+    ensure!(is_done && fault.is_none(), "{}", fault.unwrap_or("tar was stopped".into()));
+    Ok(if borne > 0 { format!("\nLEFT OUT, {borne} in all:{shown}") } else { shown })
+}
+
 /// A command gives up root if the portal is down, and tar needs it. So the database is asked from another process.
 fn ask_apart(data_dir: &Path, words: &[&str]) -> Result<String> {
     let done = Command::new("/proc/self/exe").arg("admin").arg("--data-dir").arg(data_dir).args(words).output()?;
@@ -94,28 +115,23 @@ pub fn backup(data_dir: &Path, Options { file, without_homes }: Options) -> Resu
     let mut tar = Command::new("tar");
     tar.args(KEEP).args([
         "--create",
+        "--ignore-failed-read",
         "--warning=no-file-changed",
         "--warning=no-file-removed",
         "--warning=no-file-ignored",
     ]);
-    tar.arg(format!("--transform=s,^state/{name}$,{},", db::FILE))
-        .arg("-C")
-        .arg(own.path())
-        .args([MANIFEST, SITE_FILE]);
-    tar.arg("-C").arg(data_dir).arg("--").arg(format!("state/{name}"));
-    tar.args(names_in(data_dir)?.into_iter().filter(|name| is_setting(name) && name != SITE_FILE));
-    let status = tar
-        .args(FOLDERS.into_iter().filter(|_| manifest.has_homes))
-        .stdout(part.reopen()?)
-        .status()
-        .context("cannot run tar")?;
-    // 1 means that a job changed a file meanwhile.
-    ensure!(matches!(status.code(), Some(0 | 1)), "tar failed, so no backup was written");
+    tar.arg(format!("--transform=s,^state/{name}$,{},", db::FILE)).arg("-C").arg(data_dir).arg(format!("state/{name}"));
+    let settings = names_in(data_dir)?.into_iter().filter(|name| is_setting(name) && name != SITE_FILE);
+    tar.args(settings.map(|name| format!("--add-file={name}")));
+    tar.args(FOLDERS.into_iter().filter(|_| manifest.has_homes));
+    // tar takes an archive that is cut between two files for a whole one, so the manifest comes last.
+    tar.arg("-C").arg(own.path()).args([SITE_FILE, MANIFEST]).stdout(part.reopen()?);
+    let left_out = run_tar(&mut tar, "Permission denied").context("no backup was written")?;
     drop(snapshot);
     part.as_file().sync_all()?;
     let size = part.persist(&file)?.metadata()?.len();
     File::open(folder)?.sync_all()?;
-    Ok(format!("{} ({}) holds {}.", file.display(), frontend::bytes(size), manifest.contents()))
+    Ok(format!("{} ({}) holds {}.{left_out}", file.display(), frontend::bytes(size), manifest.contents()))
 }
 
 /// All is unpacked and checked before anything is replaced, and what is replaced is kept.
@@ -129,25 +145,15 @@ pub fn restore(path: &Path, file: &Path) -> Result<String> {
     );
     let stage = tempfile::Builder::new().prefix("restoring-").tempdir_in(&path)?;
     let mut tar = Command::new("tar");
-    let unpacked = tar
-        .args(KEEP)
-        .args(["--extract", "--preserve-permissions", "-C"])
-        .arg(stage.path())
-        .stdin(archive)
-        .stderr(Stdio::piped())
-        .output();
-    let unpacked = unpacked.context("cannot run tar")?;
-    let manifest =
-        fs::read(stage.path().join(MANIFEST)).ok().and_then(|text| serde_json::from_slice::<Manifest>(&text).ok());
-    let Some(manifest) = manifest.filter(|_| unpacked.status.success() && stage.path().join(db::FILE).is_file()) else {
-        bail!(
-            "{} is no whole backup of gpuport's, and nothing was changed. {}",
-            file.display(),
-            String::from_utf8_lossy(&unpacked.stderr).lines().next().unwrap_or_default()
-        )
-    };
-    let is_whole = !manifest.has_homes || FOLDERS.iter().all(|name| stage.path().join(name).is_dir());
-    ensure!(is_whole, "{} is cut short, and nothing was changed", file.display());
+    tar.args(KEEP).args(["--extract", "--preserve-permissions", "-C"]).arg(stage.path()).stdin(archive);
+    let broken = || format!("{} is no whole backup of gpuport's, and nothing was changed", file.display());
+    let left_out = run_tar(&mut tar, "File name too long").with_context(broken)?;
+    let is_plain = |name: &String| is_setting(name) || !stage.path().join(name).is_symlink();
+    let manifest = fs::read(stage.path().join(MANIFEST)).ok().and_then(|text| serde_json::from_slice(&text).ok());
+    let manifest: Manifest = manifest.with_context(broken)?;
+    ensure!(stage.path().join(db::FILE).is_file() && names_in(stage.path())?.iter().all(is_plain), broken());
+    DataDir::server_ids(stage.path(), manifest.engine)
+        .context("its helper.toml does not fit this machine, and nothing was changed")?;
     let uid = rustix::process::geteuid().as_raw();
     ensure!(
         !manifest.has_homes || (manifest.uid == 0) == (uid == 0),
@@ -155,7 +161,8 @@ pub fn restore(path: &Path, file: &Path) -> Result<String> {
         manifest.uid
     );
     let last_folder = |name: &str| {
-        names_in(&path.join(name)).unwrap_or_default().iter().filter_map(|id| id.parse::<i64>().ok()).max().unwrap_or(0)
+        let names = [&path, stage.path()].into_iter().flat_map(|data| names_in(&data.join(name)).unwrap_or_default());
+        names.filter_map(|id| id.parse::<i64>().ok()).max().unwrap_or(0)
     };
     let last_folders = [last_folder("homes").max(last_folder("images")), last_folder("projects")];
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -164,6 +171,7 @@ pub fn restore(path: &Path, file: &Path) -> Result<String> {
         crate::operation::status::after_restore(&db, manifest.taken_at, last_folders, clock::now()).await?;
         db::versions::copy(&mut db.long_reader().await?, &stage.path().join("ready.db")).await
     })?;
+    data_dir.mark()?;
     let aside = path.join(format!("before-restore-{}", clock::time(clock::now()).format("%Y%m%d-%H%M%S")));
     let brought = Vec::from_iter(
         names_in(stage.path())?.into_iter().filter(|name| is_setting(name) || FOLDERS.contains(&name.as_str())),
@@ -180,7 +188,12 @@ pub fn restore(path: &Path, file: &Path) -> Result<String> {
     fs::rename(ready, state.join(db::FILE))?;
     rustix::fs::syncfs(File::open(&state)?)?;
     let mut said = Vec::new();
-    writeln!(said, "Restored the backup of {}. It held {}.", clock::time(manifest.taken_at), manifest.contents())?;
+    writeln!(
+        said,
+        "Restored the backup of {}. It held {}.{left_out}",
+        clock::time(manifest.taken_at),
+        manifest.contents()
+    )?;
     aside.exists().then(|| writeln!(said, "What it replaced is in {}.", aside.display())).transpose()?;
     write!(
         said,

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +23,10 @@ pub struct Options {
     /// A proxy on this machine speaks HTTPS, and passes requests to 127.0.0.1:8080
     #[arg(long, requires = "base_url", conflicts_with = "certificate")]
     behind_proxy: bool,
-    /// The chain for HTTPS, in PEM [default: one that gpuport signs itself]
+    /// Speak HTTPS with a certificate that gpuport signs itself [default, unless HTTPS is set up already]
+    #[arg(long, requires = "base_url", conflicts_with_all = ["certificate", "behind_proxy"])]
+    self_signed: bool,
+    /// The chain for HTTPS, in PEM
     #[arg(long, requires_all = ["base_url", "key"], value_name = "FILE")]
     certificate: Option<PathBuf>,
     #[arg(long, requires = "certificate", value_name = "FILE")]
@@ -52,12 +56,15 @@ fn interview() -> Result<Options> {
         ..Options::default()
     };
     if options.base_url.as_ref().is_some_and(|url| !url.starts_with("http:")) {
-        options.behind_proxy = ask("Is a proxy such as nginx in front, on this machine? [y/N]")?
-            .is_some_and(|answer| answer.starts_with(['y', 'Y']));
-        if !options.behind_proxy
-            && let Some(certificate) = ask("The certificate's file, or nothing to generate one")?
+        match ask("For HTTPS: a certificate's file, “proxy” if one such as nginx is in front, or “generate”")?
+            .as_deref()
         {
-            (options.certificate, options.key) = (Some(certificate.into()), ask("Its key's file")?.map(Into::into));
+            None => {}
+            Some("proxy") => options.behind_proxy = true,
+            Some("generate") => options.self_signed = true,
+            Some(file) => {
+                (options.certificate, options.key) = (Some(file.into()), ask("Its key's file")?.map(Into::into))
+            }
         }
     }
     options.smtp_url = ask("The mail server, such as smtp://localhost or smtps://user:password@mail.example.org")?;
@@ -67,17 +74,28 @@ fn interview() -> Result<Options> {
     Ok(options)
 }
 
-fn set_address(file: &mut DocumentMut, typed: &str, options: &Options) -> Result<()> {
+fn set_address(file: &mut DocumentMut, old: &Config, typed: &str, options: &Options) -> Result<()> {
     let url = Url::parse(&if typed.contains("://") { typed.into() } else { format!("https://{typed}") })
         .context("the address is no URL")?;
     let (is_own, port) = (url.scheme() == "https" && !options.behind_proxy, url.port_or_known_default().unwrap_or(443));
+    let is_chosen = options.behind_proxy || options.self_signed || options.certificate.is_some();
+    file["base_url"] = value(url.as_str().trim_end_matches('/'));
+    if let Some(before) = old.base_url.as_ref().filter(|before| before.scheme() == url.scheme() && !is_chosen) {
+        if !old.has_proxies() && before.port() != url.port() {
+            file["listen"] = value(SocketAddr::new(old.listen.ip(), port).to_string());
+        }
+        // Only an address that moves from or to loopback changes who is listened to.
+        if config::is_local(before) == config::is_local(&url) {
+            return Ok(());
+        }
+    }
     let listen: SocketAddr = match () {
         () if options.behind_proxy => ([127, 0, 0, 1], 8080).into(),
         () if config::is_local(&url) => ([127, 0, 0, 1], port).into(),
         () if std::net::UdpSocket::bind("[::]:0").is_ok() => ([0; 8], port).into(),
         () => ([0; 4], port).into(),
     };
-    (file["base_url"], file["listen"]) = (value(url.as_str().trim_end_matches('/')), value(listen.to_string()));
+    file["listen"] = value(listen.to_string());
     file["trusted_proxies"] =
         value(Array::from_iter(["127.0.0.1", "::1"].into_iter().filter(|_| options.behind_proxy)));
     file.remove("https");
@@ -101,15 +119,19 @@ pub fn run(data_dir: &Path, options: Options) -> Result<String> {
     {
         return Err(refusal.into());
     }
+    let owner = data_dir.metadata()?.uid();
+    if DataDir::is_one(data_dir)? && owner != rustix::process::geteuid().as_raw() {
+        return Err(StartError::Foreign { path: data_dir.into(), owner }.into());
+    }
     let path = data_dir.join(FILE);
     let text = if path.exists() {
         std::fs::read_to_string(&path).with_context(|| path.display().to_string())?
     } else {
         COMMENTED.into()
     };
-    Config::parse(&text, &path)?;
+    let old = Config::parse(&text, &path)?;
     let mut file: DocumentMut = text.parse()?;
-    options.base_url.iter().try_for_each(|url| set_address(&mut file, url, &options))?;
+    options.base_url.iter().try_for_each(|url| set_address(&mut file, &old, url, &options))?;
     for (name, given) in [("smtp_url", &options.smtp_url), ("from", &options.from)] {
         given.iter().for_each(|given| file["mail"][name] = value(given));
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use kernels::{Call, Role, Work};
+use kernels::{Call, Error, Role, Work};
 use serde_json::{Value, json};
 
 use crate::api::Client;
@@ -76,11 +76,11 @@ fn foresee(call: &Call, work: Work, mut job: Value) -> Result<[f64; 3]> {
     let each_byte = began.elapsed().as_secs_f64() / PROBE_BYTES as f64;
     client.stream(client.request("DELETE", &probe), ())?;
     let bytes = work.result_bytes + inputs(call).filter_map(|path| Some(path.metadata().ok()?.len())).sum::<u64>();
-    Ok([bytes as f64 * each_byte, wait + OVERHEAD, work.amount / rate])
+    Ok([bytes as f64 * each_byte, wait + OVERHEAD, work.seconds(rate, Work::UNITS_OF_A_CARD)])
 }
 
 fn is_faster_there(call: &Call, work: Work, job: &Value) -> Result<bool> {
-    let here = work.amount / work.rate.here(&call.resources)?;
+    let here = work.seconds_here(&call.resources)?;
     let (there, why) = match (here > OVERHEAD).then(|| foresee(call, work, job.clone())) {
         None => (false, "a job would take longer to start".into()),
         Some(Err(cause)) => (false, format!("{cause:#}")),
@@ -126,7 +126,10 @@ fn run_in(folder: &str, transfer: &Transfer, call: &Call, job: Value, scratch: &
             Role::Hardware => {}
             Role::Input => {
                 if index == 0 && ["spmv", "cg"].contains(&call.name.as_str()) {
-                    path = kernels::pack(&path, &scratch.join(&name)).map(|_| scratch.join(&name))?;
+                    match kernels::pack(&path, &scratch.join(&name)) {
+                        Err(Error::OutOfMemory { .. }) => {}
+                        packed => path = packed.map(|_| scratch.join(&name))?,
+                    }
                 }
                 transfer.send(&[path], &format!("{folder}/{name}"))?;
                 arguments.push(word.with(&format!("{folder}/{name}")));
@@ -141,6 +144,10 @@ fn run_in(folder: &str, transfer: &Transfer, call: &Call, job: Value, scratch: &
     let made = client.ask(&format!("/kernels/{}", call.name), Some(&json!({ "arguments": arguments, "job": job })))?;
     let id = made["id"].as_i64().context("the answer names no job")?;
     eprintln!("It is job {id}, which goes on if you press Ctrl-C");
+    for (name, path) in &outputs {
+        let words = [format!("{id}:{name}"), path.display().to_string()];
+        eprintln!("  Then: gpuport cp {}", shlex::try_join(words.iter().map(String::as_str))?);
+    }
     let (mut last, mut plain) = (LastLine(Vec::new()), io::stdout());
     logs::print(
         logs::Options::following(id),
@@ -172,9 +179,21 @@ pub fn run(options: &Options, call: &Call) -> Result<bool> {
         return Ok(false);
     }
     call.check_outputs()?;
-    // Inputs that could not even be read here are judged there.
-    let least = 4 * inputs(call).filter_map(|path| Some(path.metadata().ok()?.len())).sum::<u64>();
-    let work = if kernels::fits(least) { call.kernel.work()? } else { Work { bytes: least, ..Work::NONE } };
+    if let Some(begun) = call.words.iter().find(|word| word.role == Role::Checkpoint && Path::new(&word.value).exists())
+    {
+        ensure!(
+            options.place == Place::Auto,
+            "{} holds a training that began here. Go on here, or delete it",
+            begun.value
+        );
+        eprintln!("Running here, where its checkpoint is");
+        return Ok(false);
+    }
+    let work = match call.kernel.work() {
+        // Inputs that cannot even be read here are judged there. Working takes a few copies.
+        Err(Error::OutOfMemory { needed, .. }) => Work { bytes: needed.saturating_mul(4).min(1 << 60), ..Work::NONE },
+        other => other?,
+    };
     let (job, fits) = (job(options, work)?, kernels::fits(work.bytes));
     match options.place {
         Place::Auto if !fits => eprintln!("Running on the portal, since this machine lacks the memory"),

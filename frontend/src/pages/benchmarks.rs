@@ -44,7 +44,7 @@ fn comparison(runs: &[(&Benchmark, &Measured)], on_gpu: bool) -> AnyView {
         Some(Bar {
             amount,
             series,
-            label: at.with_timezone(&frame().zone).format("%-d %b").to_string(),
+            label: at.with_timezone(&frame().zone).format("%-d %b %H:%M").to_string(),
             href: format!("/jobs/{}", run.job),
             lines,
         })
@@ -80,7 +80,8 @@ fn runs_table(runs: &[(&Benchmark, &Measured)], on_gpu: bool) -> AnyView {
             .chain(rates.into_iter().chain([peaks]).map(|text| text.unwrap_or("–".into()).into_any()))
             .collect()
     };
-    let numbers = ["f32 GFLOP/s", "f64 GFLOP/s", "Memory GB/s", "Training GFLOP/s", "Peaks"].map(Column::Number);
+    let numbers =
+        ["f32 GFLOP/s", "f64 GFLOP/s", "Memory GB/s", "Training GFLOP/s", "Most heat and power"].map(Column::Number);
     table(&[&["Run", "Ended", "Device"].map(Column::Text)[..], &numbers].concat(), runs.iter().map(row))
 }
 

@@ -17,7 +17,7 @@ fn times<T: Real, V: Real>(matrix: &Array<T>, vector: &[V]) -> Vec<f64> {
 }
 
 /// `total_cmp` ranks NaN above every number, where `f64::max` would drop it.
-fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
+pub fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().map(f64::abs).max_by(f64::total_cmp).unwrap_or(0.0)
 }
 

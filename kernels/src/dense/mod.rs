@@ -44,7 +44,7 @@ pub struct Operands {
     #[arg(long, value_enum)]
     precision: Option<Precision>,
     /// A .npy or .mtx file
-    #[arg(long, default_value = "result.npy")]
+    #[arg(long, default_value = "result.npy", value_parser = files::named_as(&["npy", "mtx"]))]
     out: PathBuf,
 }
 
@@ -98,10 +98,9 @@ impl Operands {
     fn read<T: Element>(&self, is_system: bool) -> Result<[Array<T>; 2]> {
         let (a, b) = (Array::<T>::matrix(&self.a)?, Array::<T>::matrix(&self.b)?);
         let shapes = format!("A is {} and B is {}", shown(&a.shape), shown(&b.shape));
-        require(a.shape.len() == 2 && a.columns() == b.rows(), || {
-            format!("{shapes}, but B needs a row for each of A's columns")
-        })?;
+        require(a.shape.len() == 2, || format!("{shapes}, but A must be a matrix. Save a row as 1 × {}", a.rows()))?;
         require(!is_system || a.rows() == a.columns(), || format!("{shapes}, but A must be square"))?;
+        require(a.columns() == b.rows(), || format!("{shapes}, but B needs a row for each of A's columns"))?;
         Ok([a, b])
     }
 
@@ -114,6 +113,7 @@ impl Operands {
             rate,
             bytes: memory::size(&[entries, bytes]),
             result_bytes: memory::size(&[a.rows(), b.columns(), bytes]),
+            ..Work::NONE
         })
     }
 }
@@ -147,8 +147,13 @@ pub fn multiply<T: Element, R>(
     Ok((c, timed))
 }
 
-/// Returns X, and the time.
-pub fn solve<T: Element>(machine: &Machine, a: &Array<T>, b: &Array<T>, method: Method) -> Result<(Array<T>, f64)> {
+/// Returns X, the time, and a low estimate of the condition number that A has once its rows are of one scale.
+pub fn solve<T: Element>(
+    machine: &Machine,
+    a: &Array<T>,
+    b: &Array<T>,
+    method: Method,
+) -> Result<(Array<T>, f64, f64)> {
     let (size, count) = (a.rows(), b.columns());
     memory::check(memory::size(&[size, 2 * size + 4 * (count + PROBES), size_of::<T>()]))?;
     if let Some((row, column)) = (method == Method::Cholesky).then(|| check::asymmetry(a)).flatten() {
@@ -170,8 +175,8 @@ pub fn solve<T: Element>(machine: &Machine, a: &Array<T>, b: &Array<T>, method: 
         let what = if method == Method::Lu { "singular" } else { "not positive definite, or singular" };
         Error::Problem(format!("A is {what}, as far as {} can tell", T::NAME))
     })?;
-    solved.truncate(count * size);
-    Ok((Array { shape: b.shape.iter().rev().copied().collect(), values: solved }.transposed(), seconds))
+    let condition = check::largest(solved.drain(count * size..).map(Into::into));
+    Ok((Array { shape: b.shape.iter().rev().copied().collect(), values: solved }.transposed(), seconds, condition))
 }
 
 fn finish<T: Element>(result: &Array<T>, operands: &Operands, report: Report) -> Result<Report> {
@@ -212,7 +217,11 @@ impl Solve {
     pub(crate) fn run(&self, machine: &Machine) -> Result<Report> {
         fn run<T: Element>(Solve { operands, method }: &Solve, machine: &Machine) -> Result<Report> {
             let [a, b] = &operands.read::<T>(true)?;
-            let (x, seconds) = patiently("factoring", || solve(machine, a, b, *method))?;
+            let (x, seconds, condition) = patiently("factoring", || solve(machine, a, b, *method))?;
+            let note = (condition * T::EPSILON > 1e-3).then(|| {
+                let better = if T::NAME == "f32" { "--precision f64" } else { "exact-solve" };
+                format!("A is ill-conditioned (about {condition:.0e}), so few of X's digits may be right. Try {better}")
+            });
             let (name, saved) =
                 if *method == Method::Lu { ("LU", 0.0) } else { ("Cholesky", product_operations([a.rows(); 3]) / 6.0) };
             let what = format!("Solved {} by {name} in {}", shown(&a.shape), T::NAME);
@@ -220,7 +229,11 @@ impl Solve {
             finish(
                 &x,
                 operands,
-                Report { residual: Some(check::of_solution(a, b, &x)), ..Report::new(what, machine, seconds, amount) },
+                Report {
+                    residual: Some(check::of_solution(a, b, &x)),
+                    note,
+                    ..Report::new(what, machine, seconds, amount)
+                },
             )
         }
         in_precision!(self.operands.precision()?, run(self, machine))

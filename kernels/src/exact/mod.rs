@@ -33,7 +33,7 @@ pub struct Solve {
     /// One or more right-hand sides
     b: PathBuf,
     /// Gets a line for each unknown
-    #[arg(long, default_value = "solution.txt")]
+    #[arg(long, default_value = "solution.txt", value_parser = files::named_as(&["txt"]))]
     out: PathBuf,
 }
 
@@ -220,6 +220,7 @@ impl Solve {
             rate: Rate::Bandwidth,
             bytes: system.bytes(most_bits),
             result_bytes: memory::size(&[system.size, system.sides.len(), most_bits]) * 3 / 5,
+            ..Work::NONE
         })
     }
 

@@ -2,7 +2,8 @@
 
 use std::io::{self, BufRead, Read as _, Write};
 
-use super::{Array, Entry, Number, Read, Real};
+use super::{Array, Entry, Number, Real};
+use crate::Result;
 
 /// Room for an integer of a million digits.
 const MAX_LINE_BYTES: u64 = 1 << 20;
@@ -22,7 +23,7 @@ pub struct Market<R> {
 
 impl<R: BufRead> Market<R> {
     /// The next that is neither empty nor, after the first, a comment.
-    fn words(&mut self) -> Read<Option<std::str::SplitAsciiWhitespace<'_>>> {
+    fn words(&mut self) -> Result<Option<std::str::SplitWhitespace<'_>>> {
         loop {
             self.line.clear();
             self.number += 1;
@@ -32,7 +33,7 @@ impl<R: BufRead> Market<R> {
                 .map_err(|cause| cause.to_string())? as u64
             {
                 0 => return Ok(None),
-                MAX_LINE_BYTES => return Err(format!("line {} is over 1 MiB long", self.number)),
+                MAX_LINE_BYTES => return Err(format!("line {} is over 1 MiB long", self.number).into()),
                 _ if self
                     .line
                     .strip_prefix("\u{feff}".as_bytes())
@@ -45,10 +46,10 @@ impl<R: BufRead> Market<R> {
         }
         let text =
             str::from_utf8(&self.line).map_err(|_| "it is neither a NumPy file nor Matrix Market's text in UTF-8")?;
-        Ok(Some(text.trim_start_matches('\u{feff}').split_ascii_whitespace()))
+        Ok(Some(text.trim_start_matches('\u{feff}').split_whitespace()))
     }
 
-    pub fn open(file: R) -> Read<Self> {
+    pub fn open(file: R) -> Result<Self> {
         let mut this = Self {
             file,
             line: Vec::new(),
@@ -89,36 +90,40 @@ impl<R: BufRead> Market<R> {
             (Ok(&[rows, columns, entries]), false, _) => ([rows, columns], entries),
             _ => {
                 return Err(format!(
-                    "line {} must give its rows and columns{}",
+                    "line {} must give its rows and columns{}, each below 2³²",
                     this.number,
                     if this.is_array { "" } else { ", and its entries" }
-                ));
+                )
+                .into());
             }
         };
         Ok(this)
     }
 
     /// Gives each entry with its row and column, from 0. One that comes twice is to be added up.
-    pub fn each<T: Entry>(mut self, mut take: impl FnMut(usize, usize, T)) -> Read<()> {
+    pub fn each<T: Entry>(mut self, mut take: impl FnMut(usize, usize, T)) -> Result<()> {
         let (Self { shape: [rows, columns], entries, is_array, is_pattern, mirror, .. }, mut count) = (&self, 0);
         let (rows, columns, entries, is_array, is_pattern, mirror) =
             (*rows, *columns, *entries, *is_array, *is_pattern, *mirror);
         let top = |column: usize| mirror.map_or(0, |skew| column + usize::from(skew));
-        let mut next = (top(0), 0);
+        let (mut next, mut is_upper) = ((top(0), 0), None);
         while let Some(mut words) = self.words()? {
             let mut index =
                 |size: usize| words.next()?.parse::<usize>().ok()?.checked_sub(1).filter(|index| *index < size);
             let place = if is_array { Some(next) } else { index(rows).zip(index(columns)) };
-            let value = if is_pattern {
-                Some(T::of(Number::Whole(1)))
-            } else {
-                words.next().map(|text| T::of(Number::Text(text)))
-            };
+            let text = if is_pattern { Some("1") } else { words.next() };
+            let value = text.map(|text| T::of(Number::Text(text)));
             let fault = match (place, value, words.next()) {
                 _ if count == entries => format!("is past the {entries} entries that the file announces"),
                 (None, ..) => format!("must start with a row from 1 to {rows} and a column from 1 to {columns}"),
                 (_, None, _) | (.., Some(_)) => "must have one value".into(),
                 (_, Some(Err(why)), _) => format!("has a value that is {why}"),
+                (Some((row, column)), ..) if mirror.is_some() && row != column && *is_upper.get_or_insert(row < column) != (row < column) => {
+                    "is in the other triangle, and a symmetric file lists only one. Call it “general” if it has all entries".into()
+                }
+                (Some((row, column)), ..) if mirror == Some(true) && row == column && text.map(str::parse) != Some(Ok(0.0)) => {
+                    "is on the diagonal, which is zero in a skew-symmetric matrix".into()
+                }
                 (Some((row, column)), Some(Ok(value)), None) => {
                     if let Some(skew) = mirror.filter(|_| row != column) {
                         take(column, row, T::default().plus(value.clone(), skew));
@@ -129,17 +134,21 @@ impl<R: BufRead> Market<R> {
                     continue;
                 }
             };
-            return Err(format!("line {} {fault}", self.number));
+            return Err(format!("line {} {fault}", self.number).into());
         }
-        if count == entries { Ok(()) } else { Err(format!("it is cut short: it has {count} of its {entries} entries")) }
+        if count == entries {
+            Ok(())
+        } else {
+            Err(format!("it is cut short: it has {count} of its {entries} entries").into())
+        }
     }
 }
 
 const NO_BANNER: &str = "it is no NumPy file, and does not start as Matrix Market's do, such as with “%%MatrixMarket matrix array real general”";
 
-pub fn dense<T: Entry>(file: impl BufRead) -> Read<Array<T>> {
+pub fn dense<T: Entry>(file: impl BufRead) -> Result<Array<T>> {
     let market = Market::open(file)?;
-    let (mut array, is_array) = (Array::<T>::zeros(&market.shape).map_err(|error| error.to_string())?, market.is_array);
+    let (mut array, is_array) = (Array::<T>::zeros(&market.shape)?, market.is_array);
     let columns = array.columns();
     market.each(|row, column, value: T| {
         let entry = &mut array.values[row * columns + column];

@@ -8,12 +8,9 @@ mod tests;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{Error, Result, memory};
-
-/// What reads a file knows nothing of its name.
-pub type Read<T> = std::result::Result<T, String>;
 
 pub trait Real:
     Copy + Default + Send + Sync + Into<f64> + bytemuck::Pod + npyz::AutoSerialize + std::fmt::LowerExp
@@ -98,6 +95,19 @@ pub fn about(path: &Path) -> impl Fn(String) -> Error {
     move |why| Error::File { path: path.into(), why }
 }
 
+/// What reads a file knows nothing of its name.
+pub fn within(path: &Path) -> impl Fn(Error) -> Error {
+    move |error| if let Error::Problem(why) = error { about(path)(why) } else { error }
+}
+
+/// For an output's name, which may not end as a format that it will not have.
+pub fn named_as(formats: &'static [&'static str]) -> impl Fn(&str) -> Result<PathBuf, String> + Clone {
+    move |name| match ["npy", "npz", "mtx"].into_iter().find(|end| name.to_lowercase().ends_with(&format!(".{end}"))) {
+        Some(ending) if !formats.contains(&ending) => Err(format!("it is written as .{}", formats.join(" or ."))),
+        _ => Ok(name.into()),
+    }
+}
+
 pub fn open(path: &Path) -> Result<Source> {
     let open = || {
         let mut file = BufReader::with_capacity(256 << 10, File::open(path)?);
@@ -131,12 +141,12 @@ impl<T: Entry> Array<T> {
             Source::Numpy(file) => file
                 .get_ref()
                 .metadata()
-                .map_err(|cause| cause.to_string())
+                .map_err(|cause| cause.to_string().into())
                 .and_then(|status| numpy::read(file, status.len())),
             Source::Archive(file) => numpy::Archive::open(file).and_then(|mut archive| archive.only()),
             Source::Market(file) => market::dense(file),
         };
-        let array: Self = array.map_err(about(path))?;
+        let array: Self = array.map_err(within(path))?;
         if array.values.is_empty() {
             Err(about(path)(format!("it is {}, and holds nothing", shown(&array.shape))))
         } else {
@@ -197,8 +207,7 @@ impl<T: Real> Array<T> {
 
     /// For Matrix Market if its name ends in `.mtx`.
     pub fn write(&self, path: &Path) -> Result {
-        let is_market =
-            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("mtx")) && self.shape.len() <= 2;
+        let is_market = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("mtx"));
         write(
             path,
             |file| if is_market { market::write(file, self) } else { numpy::write(file, &self.shape, &self.values) },
@@ -216,7 +225,10 @@ pub fn check_writable(path: &Path) -> Result {
     let fault = if path.is_dir() {
         Some("it is a folder".into())
     } else {
-        beside(path).err().map(|cause| cause.kind().to_string())
+        beside(path).err().map(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => "its folder does not exist".into(),
+            kind => kind.to_string(),
+        })
     };
     fault.map_or(Ok(()), |why| Err(about(path)(format!("it cannot be written: {why}"))))
 }

@@ -7,8 +7,8 @@ use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOpt
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Array, Entry, Number, Read, shown};
-use crate::memory;
+use super::{Array, Entry, Number, shown};
+use crate::{Result, memory};
 
 fn kind(file: &NpyFile<impl io::Read>) -> Option<(TypeChar, u64)> {
     if let DType::Plain(plain) = file.dtype() { Some((plain.type_char(), plain.size_field())) } else { None }
@@ -21,28 +21,30 @@ pub fn is_single(file: impl io::Read) -> bool {
 fn entries<Stored: Deserialize, T: Entry>(
     file: NpyFile<impl io::Read>,
     number: impl Fn(Stored) -> Number<'static>,
-) -> Read<Vec<T>> {
+) -> Result<Vec<T>> {
     let mut values = Vec::with_capacity(file.len() as usize);
+    let (shape, strides) = (file.shape().to_vec(), file.strides().to_vec());
+    let index =
+        |place: usize| Vec::from_iter(strides.iter().zip(&shape).map(|(stride, size)| place as u64 / stride % size));
     for stored in file.data::<Stored>().map_err(|cause| cause.to_string())? {
         let stored =
             stored.map_err(|cause| format!("it is cut short or damaged after {} entries ({cause})", values.len()))?;
-        values.push(T::of(number(stored)).map_err(|why| format!("its entry number {} is {why}", values.len() + 1))?);
+        values.push(T::of(number(stored)).map_err(|why| format!("its entry {:?} is {why}", index(values.len())))?);
     }
     Ok(values)
 }
 
 /// `length` is that of the whole file.
-pub fn read<T: Entry>(file: impl io::Read, length: u64) -> Read<Array<T>> {
+pub fn read<T: Entry>(file: impl io::Read, length: u64) -> Result<Array<T>> {
     let file = NpyFile::new(file).map_err(|cause| format!("it is no NumPy file, or is cut short ({cause})"))?;
     let (mut shape, is_fortran) =
         (Vec::from_iter(file.shape().iter().map(|size| *size as usize)), file.order() == Order::Fortran);
     let (kind, count) = (kind(&file), memory::size(&shape));
     let needed = count.saturating_mul(kind.map_or(0, |kind| kind.1));
     if needed > length {
-        return Err(format!("it is cut short: {} takes {needed} bytes, and it has {length}", shown(&shape)));
+        return Err(format!("it is cut short: {} takes {needed} bytes, and it has {length}", shown(&shape)).into());
     }
-    memory::check(count.saturating_mul(size_of::<T>() as u64) << u8::from(is_fortran))
-        .map_err(|error| error.to_string())?;
+    memory::check(count.saturating_mul(size_of::<T>() as u64) << u8::from(is_fortran))?;
     macro_rules! whole {
         ($stored:ty) => {
             entries(file, |value: $stored| Number::Whole(value.into()))
@@ -64,7 +66,8 @@ pub fn read<T: Entry>(file: impl io::Read, length: u64) -> Read<Array<T>> {
         _ => Err(format!(
             "its type is {}. Save it as floats of up to 64 bits, integers or booleans",
             file.dtype().descr()
-        )),
+        )
+        .into()),
     }?;
     if is_fortran {
         shape.reverse();
@@ -83,38 +86,40 @@ pub fn write<T: AutoSerialize + Copy>(to: impl Write, shape: &[usize], values: &
 pub struct Archive(ZipArchive<BufReader<File>>);
 
 impl Archive {
-    pub fn open(file: File) -> Read<Self> {
+    pub fn open(file: File) -> Result<Self> {
         ZipArchive::new(BufReader::new(file))
             .map(Self)
-            .map_err(|cause| format!("it is cut short, or no .npz file ({cause})"))
+            .map_err(|cause| format!("it is cut short, or no .npz file ({cause})").into())
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.0.index_for_name(&format!("{name}.npy")).is_some()
     }
 
-    fn member(&mut self, name: &str) -> Read<(impl io::Read, u64)> {
+    fn member(&mut self, name: &str) -> Result<(impl io::Read, u64)> {
         let member =
             self.0.by_name(&format!("{name}.npy")).map_err(|cause| format!("it lacks the array {name} ({cause})"))?;
         let length = member.size();
-        memory::check(length).map_err(|error| error.to_string())?;
+        memory::check(length)?;
         Ok((BufReader::with_capacity(256 << 10, member), length))
     }
 
-    pub fn array<T: Entry>(&mut self, name: &str) -> Read<Array<T>> {
+    pub fn array<T: Entry>(&mut self, name: &str) -> Result<Array<T>> {
         self.member(name).and_then(|(file, length)| read(file, length))
     }
 
     /// An array that we wrote, with this very type.
-    pub fn own<T: Deserialize>(&mut self, name: &str) -> Read<Vec<T>> {
+    pub fn own<T: Deserialize>(&mut self, name: &str) -> Result<Vec<T>> {
         let values = NpyFile::new(self.member(name)?.0)
             .and_then(|file| file.data().map_err(io::Error::other)?.collect::<io::Result<_>>());
-        values.map_err(|cause| format!("its array {name} is damaged ({cause})"))
+        values.map_err(|cause| format!("its array {name} is damaged ({cause})").into())
     }
 
-    pub fn only<T: Entry>(&mut self) -> Read<Array<T>> {
-        if self.0.len() != 1 {
-            return Err(format!("it holds {} arrays. Save the one that is meant with numpy.save", self.0.len()));
+    pub fn only<T: Entry>(&mut self) -> Result<Array<T>> {
+        if self.has("format") || self.has("gpuport_sparse") {
+            return Err("it is a sparse matrix, which only spmv and cg take. Save it after .toarray()".into());
+        } else if self.0.len() != 1 {
+            return Err(format!("it holds {} arrays. Save the one that is meant with numpy.save", self.0.len()).into());
         }
         let member = self.0.by_index(0).map_err(|cause| cause.to_string())?;
         let length = member.size();

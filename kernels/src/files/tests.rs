@@ -1,18 +1,24 @@
 use super::*;
 
-fn market(text: &str) -> Read<Vec<f64>> {
+fn market(text: &str) -> Result<Vec<f64>> {
     market::dense(text.as_bytes()).map(|array| array.values)
 }
 
 #[test]
 fn matrix_market_is_read_as_people_write_it() {
     let same = [
-        "%%MatrixMarket matrix array real general\n2 2\n1\n-2.5\n-2.5\n0\n",
+        "%%MatrixMarket matrix array real general\n2\u{a0}2\n1\n-2.5\n-2.5\n0\n",
         "\u{feff}\n%%matrixmarket Matrix ARRAY Real Symmetric\r\n% a note\r\n\r\n 2\t2\r\n1.0D0\r\n-5/2\r\n0",
         "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 1\n2 1 -2\n\n2 1 -.5e0\n\n",
     ];
     same.into_iter().for_each(|text| assert_eq!(market(text).unwrap(), [1.0, -2.5, -2.5, 0.0], "{text}"));
     assert_eq!(market("%%MatrixMarket matrix array integer skew-symmetric\n2 2\n3").unwrap(), [0.0, -3.0, 3.0, 0.0]);
+    for (rest, cause) in
+        [("symmetric\n2 2 2\n1 2 1\n2 1 1", "other triangle"), ("skew-symmetric\n2 2 1\n1 1 3", "diagonal")]
+    {
+        let why = market(&format!("%%MatrixMarket matrix coordinate real {rest}")).unwrap_err().to_string();
+        assert!(why.contains(cause), "{why}");
+    }
     for (body, cause) in [
         ("2 2 2\n1 1 1", "cut short"),
         ("2 2 1\n3 1 1", "line 3 must start"),
@@ -21,7 +27,7 @@ fn matrix_market_is_read_as_people_write_it() {
         ("2 2 0\n1 1 1", "past the 0"),
         ("4000000000 4000000000 0", "MiB of memory"),
     ] {
-        let why = market(&format!("%%MatrixMarket matrix coordinate real general\n{body}")).unwrap_err();
+        let why = market(&format!("%%MatrixMarket matrix coordinate real general\n{body}")).unwrap_err().to_string();
         assert!(why.contains(cause), "{body}: {why}");
     }
 }

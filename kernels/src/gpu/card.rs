@@ -113,9 +113,12 @@ impl Gpu for Card {
     fn allocate(&self, bytes: usize) -> Result<u64> {
         // SAFETY: the memory is written before it is read.
         unsafe { result::malloc_sync(bytes) }.map_err(|cause| match (cause.0, result::mem_get_info()) {
-            (sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY, Ok((free, _))) => {
-                Error::OutOfMemory { needed: bytes as u64, available: free as u64, whose: "GPU memory more" }
-            }
+            (sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY, Ok((free, _))) => Error::OutOfMemory {
+                needed: bytes as u64,
+                available: free as u64,
+                whose: "GPU memory more",
+                advice: "",
+            },
             _ => cause.into(),
         })
     }

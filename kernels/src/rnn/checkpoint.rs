@@ -43,12 +43,12 @@ impl<'a> Checkpoint<'a> {
     pub fn resume(&self, weights: &mut [f32]) -> Result<u64> {
         let file = match File::open(self.path) {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(0),
-            other => other.map_err(|cause| cause.to_string()),
+            other => other.map_err(|cause| cause.to_string().into()),
         };
         let read = file
             .and_then(Archive::open)
             .and_then(|mut archive| Ok((archive.own::<u64>("state")?, archive.own::<f32>("weights")?)));
-        let (state, kept) = read.map_err(about(self.path))?;
+        let (state, kept) = read.map_err(files::within(self.path))?;
         match state[..] {
             [fingerprint, done] if fingerprint == self.fingerprint && kept.len() == weights.len() => {
                 weights.copy_from_slice(&kept);

@@ -15,15 +15,17 @@ use std::time::Instant;
 use checkpoint::Checkpoint;
 use rayon::prelude::*;
 
-use crate::files::{Array, about, shown};
+use crate::files::{self, Array, about, shown};
 use crate::gpu::Gpu;
 use crate::report::{Progress, Report, timed};
-use crate::{Machine, Rate, Result, Work, memory, require};
+use crate::{Machine, Rate, Result, Work, counted, memory, require};
 
 /// A GPU keeps two of a network's states in a block's shared memory.
 const MAX_NEURONS: usize = 2048;
 /// About so many operations are done between two looks at the clock, on a CPU's thread and on a GPU.
 const BATCH: [f64; 2] = [2e9, 2e11];
+/// However small a network is, a step of it takes as long as so many operations, when it runs and when it learns.
+const LEAST_STEP: [f64; 2] = [5e2, 1e4];
 
 #[derive(Debug, clap::Args)]
 pub struct Files {
@@ -37,7 +39,7 @@ pub struct Files {
     #[arg(long)]
     targets: Option<PathBuf>,
     /// Where to write each network's mean squared error
-    #[arg(long, requires = "targets")]
+    #[arg(long, requires = "targets", value_parser = files::named_as(&["npy", "mtx"]))]
     errors: Option<PathBuf>,
 }
 
@@ -49,7 +51,7 @@ pub struct Simulation {
     #[arg(long, default_value_t = 1, conflicts_with = "targets")]
     outputs: usize,
     /// Where to write the outputs, for each network
-    #[arg(long, default_value = "outputs.npy")]
+    #[arg(long, default_value = "outputs.npy", value_parser = files::named_as(&["npy"]))]
     out: PathBuf,
 }
 
@@ -66,7 +68,7 @@ pub struct Training {
     #[arg(long)]
     checkpoint: Option<PathBuf>,
     /// Where to write the new weights
-    #[arg(long, default_value = "trained.npy")]
+    #[arg(long, default_value = "trained.npy", value_parser = files::named_as(&["npy"]))]
     out: PathBuf,
 }
 
@@ -98,6 +100,10 @@ impl Task {
     /// What a neuron has a weight for.
     fn sources(&self) -> usize {
         self.neurons + self.width + 1
+    }
+
+    fn described(&self) -> String {
+        format!("{} of {}", counted(self.networks, "network"), counted(self.neurons, "neuron"))
     }
 
     fn weights_each(&self) -> usize {
@@ -264,19 +270,22 @@ impl Files {
         Ok((Task { networks, neurons, width, sequences, steps, outputs, activations, inputs, targets }, weights))
     }
 
-    /// Writes the errors, and says which is the least.
+    /// Writes the errors, and says which is the least, and how many networks have overflowed.
     fn judge(&self, task: &Task, outputs: &[f32]) -> Result<Option<String>> {
-        if task.targets.is_empty() {
-            return Ok(None);
-        }
-        let errors = Array { shape: vec![task.networks], values: task.errors(outputs) };
-        self.errors.iter().try_for_each(|path| errors.write(path))?;
-        let (best, lost) = (
-            errors.values.iter().zip(0..).min_by(|one, other| one.0.total_cmp(other.0)),
-            errors.values.iter().filter(|error| error.is_infinite()).count(),
-        );
-        let lost = if lost > 0 { format!(". Networks that overflowed: {lost}") } else { String::new() };
-        Ok(best.map(|(error, index)| format!("Least error {error:.4e}, of network {index}{lost}")))
+        let errors =
+            (!task.targets.is_empty()).then(|| Array { shape: vec![task.networks], values: task.errors(outputs) });
+        let lost = match &errors {
+            Some(errors) => errors.values.iter().filter(|error| error.is_infinite()).count(),
+            None => {
+                outputs.par_chunks(task.outputs_each()).filter(|own| !own.iter().all(|value| value.is_finite())).count()
+            }
+        };
+        self.errors.iter().zip(&errors).try_for_each(|(path, errors)| errors.write(path))?;
+        let best =
+            errors.and_then(|errors| errors.values.into_iter().zip(0..).min_by(|one, other| one.0.total_cmp(&other.0)));
+        let best = best.map(|(error, index)| format!("Least error {error:.4e}, of network {index}"));
+        let lost = (lost > 0).then(|| format!("Networks that overflowed: {lost}"));
+        Ok(best.into_iter().chain(lost).reduce(|best, lost| format!("{best}. {lost}")))
     }
 }
 
@@ -285,7 +294,8 @@ impl Simulation {
         let (task, _) = self.population.read(self.outputs)?;
         let bytes = memory::size(&[task.networks, task.weights_each() + task.outputs_each(), 4]);
         Ok(Work {
-            amount: task.operations(false),
+            amount: task.operations(false) + LEAST_STEP[0] * task.network_steps(),
+            parts: task.networks,
             rate: Rate::Training,
             bytes,
             result_bytes: memory::size(&[task.networks, task.outputs_each(), 4]),
@@ -298,12 +308,7 @@ impl Simulation {
         let note = self.population.judge(&task, &outputs)?;
         let steps = if task.inputs.shape.len() == 3 { &task.inputs.shape[..2] } else { &task.inputs.shape[..1] };
         Array { shape: [&[task.networks], steps, &[task.outputs]].concat(), values: outputs }.write(&self.out)?;
-        let what = format!(
-            "Ran {} networks of {} neurons for {} steps",
-            task.networks,
-            task.neurons,
-            task.sequences * task.steps
-        );
+        let what = format!("Ran {} for {}", task.described(), counted(task.sequences * task.steps, "step"));
         Ok(Report {
             note,
             ..Report::new(what, machine, seconds, (task.network_steps() / 1e6, "million network steps/s"))
@@ -325,7 +330,8 @@ impl Training {
         let (task, _, bytes) = self.read()?;
         let bytes = bytes + memory::size(&[task.networks, task.weights_each() + task.outputs_each(), 4]);
         Ok(Work {
-            amount: f64::from(self.epochs) * task.operations(true),
+            amount: f64::from(self.epochs) * (task.operations(true) + LEAST_STEP[1] * task.network_steps()),
+            parts: task.networks,
             rate: Rate::Training,
             bytes,
             result_bytes: memory::size(&[task.networks, task.weights_each(), 4]),
@@ -359,10 +365,14 @@ impl Training {
         }
         let (seconds, steps) =
             (began.elapsed().as_secs_f64(), (all - before) as f64 * (task.sequences * task.steps) as f64);
-        let note = self.population.judge(&task, &task.simulate(gpu, &weights.values)?)?;
+        let outputs = task.simulate(gpu, &weights.values)?;
+        require(task.errors(&outputs).iter().any(|error| error.is_finite()), || {
+            "every network has overflowed. Try a lower --rate, or smaller weights".into()
+        })?;
+        let note = self.population.judge(&task, &outputs)?;
         weights.write(&self.out)?;
         checkpoint.into_iter().for_each(Checkpoint::remove);
-        let what = format!("Trained {} networks of {} neurons for {} epochs", task.networks, task.neurons, self.epochs);
+        let what = format!("Trained {} for {}", task.described(), counted(self.epochs, "epoch"));
         Ok(Report { note, ..Report::new(what, machine, seconds, (steps / 1e3, "thousand network steps/s")) })
     }
 }

@@ -36,7 +36,7 @@ pub struct Operands {
     matrix: PathBuf,
     vector: PathBuf,
     /// A .npy or .mtx file
-    #[arg(long, default_value = "result.npy")]
+    #[arg(long, default_value = "result.npy", value_parser = files::named_as(&["npy", "mtx"]))]
     out: PathBuf,
 }
 
@@ -61,7 +61,7 @@ pub struct Solve {
 #[derive(Debug, clap::Args)]
 pub struct Pack {
     matrix: PathBuf,
-    #[arg(long, default_value = "packed.npz")]
+    #[arg(long, default_value = "packed.npz", value_parser = files::named_as(&["npz"]))]
     out: PathBuf,
 }
 
@@ -145,6 +145,7 @@ impl Operands {
             rate: Rate::Bandwidth,
             bytes,
             result_bytes: 8 * matrix.rows as u64,
+            ..Work::NONE
         })
     }
 

@@ -6,7 +6,7 @@ use std::io::{self, Seek, Write};
 
 use rayon::prelude::*;
 
-use crate::files::Read;
+use crate::Result;
 use crate::files::numpy::{Archive, NewArchive};
 
 pub const ROWS: usize = 32;
@@ -167,7 +167,7 @@ impl Packed {
         .finish()
     }
 
-    pub fn read(archive: &mut Archive) -> Read<Self> {
+    pub fn read(archive: &mut Archive) -> Result<Self> {
         let [VERSION, rows, columns, entries] = archive.own::<u64>("gpuport_sparse")?[..] else {
             return Err("a later gpuport has packed it".into());
         };

@@ -5,21 +5,20 @@ use std::path::Path;
 use super::packed::{Packed, ROWS, Triplet};
 use crate::files::market::Market;
 use crate::files::numpy::Archive;
-use crate::files::{self, Array, Read, Source, about};
+use crate::files::{self, Array, Source, within};
 use crate::{Result, memory};
 
 /// For each entry, while it is read and packed.
 pub const BYTES_EACH: usize = 40;
 
-fn check(shape: [usize; 2], entries: usize) -> Read<()> {
+fn check(shape: [usize; 2], entries: usize) -> Result<()> {
     if shape.iter().any(|size| !(1..i32::MAX as usize - ROWS).contains(size)) {
-        return Err(format!("it is {}, and each side must be from 1 to about 2³¹", files::shown(&shape)));
+        return Err(format!("it is {}, and each side must be from 1 to about 2³¹", files::shown(&shape)).into());
     }
     memory::check(memory::size(&[entries, BYTES_EACH]).saturating_add(8 * (shape[0] + shape[1]) as u64))
-        .map_err(|error| error.to_string())
 }
 
-fn from_scipy(archive: &mut Archive) -> Read<Packed> {
+fn from_scipy(archive: &mut Archive) -> Result<Packed> {
     let format = archive.own::<Vec<u8>>("format").map_err(|_| "it is no sparse matrix of SciPy's")?.concat();
     let mut indexes = |name| {
         archive
@@ -37,7 +36,7 @@ fn from_scipy(archive: &mut Archive) -> Read<Packed> {
                 .flat_map(|(pair, index)| std::iter::repeat_n(index, pair[1].saturating_sub(pair[0]) as usize));
             (outer.take(inner.len() + 1).collect(), inner)
         }
-        other => return Err(format!("its format is {}. Save it after .tocsr()", String::from_utf8_lossy(other))),
+        other => return Err(format!("its format is {}. Save it after .tocsr()", String::from_utf8_lossy(other)).into()),
     };
     let (shape, values) = ([rows as usize, columns as usize], archive.array::<f64>("data")?.values);
     check(shape, values.len())?;
@@ -52,7 +51,7 @@ fn from_scipy(archive: &mut Archive) -> Read<Packed> {
     ))
 }
 
-fn from_market(market: Market<impl std::io::BufRead>) -> Read<Packed> {
+fn from_market(market: Market<impl std::io::BufRead>) -> Result<Packed> {
     let (shape, mut entries) = (market.shape, Vec::<Triplet>::new());
     check(shape, market.entries)?;
     market
@@ -75,5 +74,5 @@ pub fn matrix(path: &Path) -> Result<Packed> {
             check(shape, places.count()).map(|()| Packed::of(shape, entries.collect()))
         }
     }
-    .map_err(about(path))
+    .map_err(within(path))
 }

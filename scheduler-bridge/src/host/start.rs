@@ -132,9 +132,9 @@ impl DataDir {
             _ => Ok(()),
         }
         .map_err(io::Error::other)?;
-        let (uid, gid) = self.policy()?.map(|policy| policy.server_ids(engine)).transpose()?.unzip();
+        let (uid, gid) = Self::server_ids(&self.path, engine)?.unzip();
         provide(&self.path, uid.map(|_| 0), gid, if uid.is_some() { 0o750 } else { 0o700 })?;
-        self.private_file(MARK, "")?;
+        self.mark()?;
         provide(&state, uid, gid, 0o700)?;
         provide(&self.path.join("spool"), uid, gid, 0o700)?;
         if engine == Engine::Slurm {
@@ -143,9 +143,19 @@ impl DataDir {
         Shelf::lay_out(&self.path)
     }
 
+    /// From now on it counts as a data folder.
+    pub fn mark(&self) -> io::Result<()> {
+        self.private_file(MARK, "").map(drop)
+    }
+
     /// Nothing unless this is root.
-    fn policy(&self) -> io::Result<Option<Policy>> {
-        geteuid().is_root().then(|| Policy::load(&self.path)).transpose()
+    fn policy(folder: &Path) -> io::Result<Option<Policy>> {
+        geteuid().is_root().then(|| Policy::load(folder)).transpose()
+    }
+
+    /// The user and group that the settings in a folder give the server, if this is root.
+    pub fn server_ids(folder: &Path, engine: Engine) -> io::Result<Option<(u32, u32)>> {
+        Self::policy(folder)?.map(|policy| policy.server_ids(engine)).transpose()
     }
 
     #[expect(unsafe_code)]
@@ -154,7 +164,7 @@ impl DataDir {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 16)), ..files })?;
         self.lay_out(engine)?;
-        let policy = self.policy()?;
+        let policy = Self::policy(&self.path)?;
         let mut cgroup = None;
         if engine == Engine::Embedded {
             self.copy_program()?;

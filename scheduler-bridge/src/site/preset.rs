@@ -16,7 +16,7 @@ pub struct Preset {
     pub id: String,
     pub title: String,
     pub description: String,
-    /// On the form, it stands under this heading, after those that have none.
+    /// On the form, it is folded under this heading, after those that have none.
     pub group: String,
     /// Takes a built-in preset off the form.
     pub hidden: bool,

@@ -50,16 +50,24 @@ pub fn fields(site: &Site, form: &Form) -> AnyView {
     let mut presets = Vec::from_iter(site.presets());
     presets.sort_by_key(|preset| &preset.group);
     let groups = presets.chunk_by(|one, next| one.group == next.group).map(|group| {
-        let heading = Some(group[0].group.clone()).filter(|name| !name.is_empty());
-        (
-            heading.map(|name| view! { <p class="wide minor">{name}</p> }),
-            group.iter().map(|preset| each(preset)).collect_view(),
-        )
+        let cards =
+            view! { <div class="choices presets">{group.iter().map(|preset| each(preset)).collect_view()}</div> };
+        let (name, is_open) = (group[0].group.clone(), group.iter().any(|preset| preset.id == chosen));
+        if name.is_empty() {
+            return cards.into_any();
+        }
+        view! {
+            <details class="more-presets" open=is_open>
+                <summary>{name}</summary>
+                {cards}
+            </details>
+        }
+        .into_any()
     });
     view! {
         <fieldset class="field">
             <legend>"What to run"</legend>
-            <div class="choices presets">{groups.collect_view()}</div>
+            {groups.collect_view()}
         </fieldset>
     }
     .into_any()

@@ -21,7 +21,7 @@ pub(super) use inside::field;
 use logs::Logs;
 use process::Sandbox;
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, set_child_subreaper, wait};
+use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use watch::Watch;
 
 use super::sandbox::{Job, Plan};
