@@ -28,10 +28,8 @@ impl Shim {
         let options = "-O1 -Wall -Werror -Wno-unknown-pragmas -fno-strict-aliasing -shared -fPIC -o all.so all.cpp";
         assert!(Command::new("g++").args(options.split(' ')).current_dir(&folder).status().unwrap().success());
         // SAFETY: the library has just been built from our own source.
-        Self {
-            library: unsafe { libloading::Library::new(folder.path().join("all.so")) }.unwrap(),
-            memory: RefCell::default(),
-        }
+        let library = unsafe { libloading::Library::new(folder.path().join("all.so")) }.unwrap();
+        Self { library, memory: RefCell::default() }
     }
 }
 
