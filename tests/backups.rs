@@ -23,7 +23,10 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
         "echo before > ~/kept; ln -s /etc/passwd ~/link; truncate -s 5G ~/holes; echo shared > /projects/starter/a",
     )
     .await;
-    api.run("cd; touch locked; chmod 0 locked; for _ in {1..18}; do mkdir $(printf %0250d 0); cd 0*; done").await;
+    api.run(
+        "cd; touch -d 2099-01-01 locked; chmod 0 locked; for _ in {1..18}; do mkdir $(printf %0250d 0); cd 0*; done",
+    )
+    .await;
     let running = api.batch("-G 2 --no-requeue", "echo ready; sleep 600").await;
     api.prints(running, "ready").await;
     let waiting = api.batch("-G 1", "cat ~/kept /projects/starter/a; readlink ~/link; echo more >> ~/kept").await;
@@ -85,6 +88,38 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
 #[tokio::test]
 async fn a_restore_under_an_ordinary_user() {
     a_restore_brings_all_back_paused_and_reuses_no_id(true).await;
+}
+
+#[tokio::test]
+async fn linked_folders_and_a_migrations_copy_are_restored_and_no_id_or_invitation_comes_back() {
+    let (mut portal, _) = Portal::with_admin(Setup::default()).await;
+    portal.api("admin").run("echo before > ~/kept").await;
+    portal.stop(Signal::TERM);
+    let shell = |portal: &Portal, script: &str| {
+        output_of("sh", &["-ec", &format!("cd {}; {script}", portal.folder.path().display())])
+    };
+    portal
+        .sql("INSERT INTO invitations SELECT 1, x'00', min(id), 'a@example.org', 'member', 1, 0, 4e9 FROM projects")
+        .await;
+    shell(&portal, "mv data/homes disk; ln -s ../disk data/homes; echo key > own; ln -s ../own data/site.key");
+    shell(&portal, "touch data/state/snapshot-0.db; mkdir data/restoring");
+    portal.admin_says(&["backup", "all.tar"]);
+    shell(
+        &portal,
+        "test ! -e data/state/snapshot-0.db; echo after > disk/1/kept; tar -xOf all.tar gpuport.db > format-6.db",
+    );
+    portal.admin_says(&["restore", "all.tar"]);
+    let found = shell(&portal, "cat disk/1/kept disk/before-restore-*/1/kept data/site.key; readlink data/homes");
+    assert_eq!(found.trim(), "before\nafter\nkey\n../disk");
+    portal.resume().await;
+    assert_lacks(&portal.logged_in("admin").await.get("/projects/starter").await.text(), "a@example.org");
+    let last = portal.api("admin").batch("-G 0 -a 1-900", "true").await + 899;
+    portal.stop(Signal::TERM);
+
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert_has(&portal.admin_says(&["restore", "format-6.db"]), "the database alone");
+    portal.resume().await;
+    assert!(portal.api("admin").submit(json!({ "command": "true" })).await > last);
 }
 
 /// Each is a backup, by the version that first had its format, of the demo's invented data. Beside it are its figures.

@@ -123,6 +123,11 @@ pub(crate) fn parse_site(text: &str) -> Result<Site> {
     Ok(site)
 }
 
+/// The site file in a data folder, if it has one.
+fn kept_site(data_dir: &std::path::Path) -> Option<String> {
+    Some(data_dir.join(adopt::SITE_FILE)).filter(|file| file.exists()).map(|file| file.display().to_string())
+}
+
 /// With its text.
 fn load_site(name_or_path: Option<&str>) -> Result<(Site, String)> {
     let load = || {

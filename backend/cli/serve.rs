@@ -13,7 +13,7 @@ use scheduler_bridge::site::Engine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{admin, adopt};
+use super::admin;
 use crate::accounts::password::Passwords;
 use crate::accounts::{register, setup};
 use crate::app::{App, Services};
@@ -61,8 +61,7 @@ struct Prepared {
 pub fn run(options: Options, demo: Option<demo::Size>) -> Result<()> {
     let default_name = if demo.is_some() { "gpuport-demo" } else { "gpuport" };
     let path = options.data_dir.map_or_else(|| super::default_data_dir(default_name), Ok)?;
-    let kept = Some(path.join(adopt::SITE_FILE)).filter(|file| file.exists()).map(|file| file.display().to_string());
-    let source = options.site.or(kept).or(demo.map(|_| demo::SITE.into()));
+    let source = options.site.or(super::kept_site(&path)).or(demo.map(|_| demo::SITE.into()));
     let (site, site_text) = super::load_site(source.as_deref())?;
     ensure!(demo.is_none() || !site.is_slurm(), "the demo simulates its nodes, so its site cannot be on Slurm");
     let in_full = |source: String| {

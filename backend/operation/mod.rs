@@ -3,4 +3,5 @@
 pub mod doctor;
 pub mod handlers;
 pub mod reload;
+pub mod restored;
 pub mod status;

@@ -27,8 +27,9 @@ const MAX_FOR_A_CLIENT: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
-/// A client that has vanished is found out within two minutes.
+/// A client that has vanished, or stopped reading, is found out within two minutes.
 fn tune(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_tcp_user_timeout(stream, 120_000)?;
     sockopt::set_tcp_keepidle(stream, Duration::from_secs(60))?;
     sockopt::set_tcp_keepintvl(stream, Duration::from_secs(6))?;
     sockopt::set_socket_keepalive(stream, true)?;

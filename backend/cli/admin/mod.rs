@@ -1,8 +1,10 @@
 //! `gpuport admin`: its commands and their options.
 
+mod archive;
 mod backup;
 mod import;
 mod perform;
+mod restore;
 mod setup;
 mod socket;
 
@@ -150,9 +152,7 @@ fn zone(name: &str) -> Result<Tz, &'static str> {
 fn reload(data_dir: &Path) -> anyhow::Result<String> {
     let portal = Portal::reach(data_dir, None)?;
     let source = Some(portal.ask(&Command::SiteSource, [])?).filter(|source| !source.is_empty());
-    let kept = Some(data_dir.join(super::adopt::SITE_FILE))
-        .filter(|file| file.exists())
-        .map(|file| file.display().to_string());
+    let kept = super::kept_site(data_dir);
     let (site, settings) = (super::load_site(source.or(kept).as_deref())?.1, data_dir.join(config::FILE));
     let https = Config::parse(&std::fs::read_to_string(&settings)?, &settings)?.https;
     portal.ask(&Command::Replace { site, pem: https.map(|https| https.given(data_dir)).transpose()?.flatten() }, [])
@@ -162,8 +162,8 @@ pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
     let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
     let said = match command {
         Command::Setup(options) => setup::run(&path, options)?,
-        Command::Backup(options) => backup::backup(&path, options)?,
-        Command::Restore { file } => backup::restore(&path, &file)?,
+        Command::Backup(options) => backup::run(&path, options)?,
+        Command::Restore { file } => restore::run(&path, &file)?,
         Command::Reload => reload(&path).context("the old rules stay in force")?,
         Command::ImportSacct(options) => import::run(&path, options)?,
         Command::AdoptSlurm { .. } => {

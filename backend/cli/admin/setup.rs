@@ -80,6 +80,10 @@ fn set_address(file: &mut DocumentMut, old: &Config, typed: &str, options: &Opti
     let (is_own, port) = (url.scheme() == "https" && !options.behind_proxy, url.port_or_known_default().unwrap_or(443));
     let is_chosen = options.behind_proxy || options.self_signed || options.certificate.is_some();
     file["base_url"] = value(url.as_str().trim_end_matches('/'));
+    let keeps_https = url.scheme() == "https" && !is_chosen;
+    if keeps_https && old.has_proxies() && old.https.is_none() {
+        return Ok(());
+    }
     if let Some(before) = old.base_url.as_ref().filter(|before| before.scheme() == url.scheme() && !is_chosen) {
         if !old.has_proxies() && before.port() != url.port() {
             file["listen"] = value(SocketAddr::new(old.listen.ip(), port).to_string());
@@ -96,6 +100,9 @@ fn set_address(file: &mut DocumentMut, old: &Config, typed: &str, options: &Opti
         () => ([0; 4], port).into(),
     };
     file["listen"] = value(listen.to_string());
+    if keeps_https && old.https.is_some() {
+        return Ok(());
+    }
     file["trusted_proxies"] =
         value(Array::from_iter(["127.0.0.1", "::1"].into_iter().filter(|_| options.behind_proxy)));
     file.remove("https");

@@ -50,6 +50,13 @@ pub enum StartError {
 }
 
 impl DataDir {
+    /// Where a restore unpacks.
+    pub const STAGE: &str = "restoring";
+
+    pub fn is_setting(name: &str) -> bool {
+        [".toml", ".crt", ".key", ".pem"].iter().any(|ending| name.ends_with(ending))
+    }
+
     /// Where the database and the admin socket are: the one folder, besides the spool, that the server can write.
     pub fn state_in(data_dir: &Path) -> PathBuf {
         data_dir.join("state")
@@ -84,11 +91,8 @@ impl DataDir {
         let names: Vec<_> =
             fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
         let used = Self::is_one(&this.path).map_err(failed)?;
-        let may_precede_data = |name: &Path| {
-            name == "lost+found"
-                || name.extension().is_some_and(|end| ["toml", "crt", "key", "pem"].iter().any(|known| end == *known))
-        };
-        if !used && !names.iter().all(|name| may_precede_data(name.as_ref())) {
+        let may_precede_data = |name: &str| ["lost+found", Self::STAGE].contains(&name) || Self::is_setting(name);
+        if !used && !names.iter().all(|name| may_precede_data(&name.to_string_lossy())) {
             return Err(StartError::Occupied(this.path));
         }
         if owner != geteuid().as_raw() && (used || !geteuid().is_root()) {
