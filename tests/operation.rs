@@ -36,7 +36,8 @@ async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
         .into_iter()
         .for_each(|words| assert_has(&help.text(), words));
     let example = admin.submit(&help.attribute(".examples a", "href").unwrap(), "/jobs/new", &[]).await.ok();
-    assert_has(&example.all(".script").concat(), "python3 ~/train.py");
+    let job = example.path.trim_start_matches("/jobs/").parse().unwrap();
+    assert_has(&api.ends_as(job, "COMPLETED").await, "Result checked");
 }
 
 #[tokio::test]

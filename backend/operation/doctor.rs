@@ -40,7 +40,7 @@ fn gpus(app: &App) -> Verdict {
 
 async fn mail(app: &App, actor: &Actor) -> Result<Verdict> {
     let Some(sender) = &app.sender else {
-        return Ok((Health::Warning, "It is off. Run `gpuport admin setup`, and restart gpuport.".into()));
+        return Ok((Health::Warning, "It is off. Run “gpuport admin setup”, and restart gpuport.".into()));
     };
     let paused = app.status.borrow().mail_paused;
     Ok(match (sender.check().await, outbox::health(app, actor).await?) {

@@ -61,9 +61,16 @@ fn hardware(site: &Site) -> AnyView {
 
 fn limits(site: &Site) -> AnyView {
     let (limits, own) = (&site.limits, (!site.is_slurm()).then_some(&site.executor));
+    let others = site.partitions.values().map(|each| each.max_time).chain(site.qos.values().map(|each| each.max_time));
+    let mut others = others.chain(site.gpus.values().map(|gpu| gpu.max_time)).flatten();
+    let longest = match others.any(|limit| limit < limits.max_time.min(Needs::LONGEST)) {
+        true if limits.max_time < Needs::LONGEST => format!("{}, or less by GPU, partition or QoS", limits.max_time),
+        true => "By GPU, partition or QoS".into(),
+        false => length(limits.max_time),
+    };
     let all = [
         ("Time, if none is given", Some(length(limits.default_time))),
-        ("Longest time", Some(length(limits.max_time))),
+        ("Longest time", Some(longest)),
         ("Memory, if none is given", Some(format!("{} a CPU", memory(limits.memory_per_cpu)))),
         ("Your jobs at once", Some(grouped(limits.jobs_per_user.into()))),
         ("Of those, running", limits.running_jobs_per_user.map(|most| grouped(most.into()))),
@@ -86,7 +93,10 @@ fn classes(site: &Site) -> Option<AnyView> {
             .reduce(|all, next| format!("{all}; {next}"))
             .unwrap_or("No limits of its own".into());
         vec![
-            two_lines(view! { <code>{format!("--{option}={name}")}</code> }, default.then_some("the default")),
+            two_lines(
+                view! { <code class="whole">{format!("--{option}={name}")}</code> },
+                default.then_some("the default"),
+            ),
             terms.into_any(),
         ]
     };
@@ -115,8 +125,7 @@ fn classes(site: &Site) -> Option<AnyView> {
         row("qos", name, each.default, terms)
     });
     let rows = Vec::from_iter(partitions.chain(qos));
-    (!rows.is_empty())
-        .then(|| card("Partitions and QoS", None, [table(&["Option", "At most"].map(Column::Text), rows)]))
+    (!rows.is_empty()).then(|| card("Partitions and QoS", None, [table(&["Option", "Limits"].map(Column::Text), rows)]))
 }
 
 fn examples(site: &Site) -> AnyView {
@@ -132,20 +141,25 @@ fn examples(site: &Site) -> AnyView {
 
 pub fn page(site: &Site, base_url: &str) -> Page {
     let commands = format!(
-        "gpuport login {base_url} --user {}\ngpuport cp -r project :\ngpuport sbatch job.sh\ngpuport squeue --me",
+        "gpuport login {base_url} --user {}\ngpuport cp -r project :\ngpuport sbatch --chdir project job.sh\ngpuport squeue --me",
         crate::frame::username()
     );
     let own = card(
         "From your own computer",
         Some(link("/api", "The API")),
-        [quiet("The gpuport program has Slurm's commands."), code(commands)],
+        [
+            quiet(
+                "The gpuport program has Slurm's commands, on Linux. It is the one that runs this portal; an admin can give you a copy.",
+            ),
+            code(commands),
+        ],
     );
-    let main = group("stack", [first_steps(site), hardware(site), classes(site).into_any(), examples(site)]);
+    let main = group("stack", [first_steps(site), hardware(site), classes(site).into_any(), examples(site), own]);
     Page::of(
         "Help",
         [
             heading("Help", None, Some(action("/jobs/new", "New job"))),
-            group("split", [main, group("stack", [limits(site), own])]),
+            group("split", [main, group("stack", [limits(site)])]),
         ],
     )
 }

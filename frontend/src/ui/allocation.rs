@@ -33,9 +33,9 @@ pub fn hours(amount: GpuSeconds) -> AnyView {
     amount.in_hours().into_any()
 }
 
-/// What was charged, with the time on the cards for which it was.
+/// What was charged, with the time on the cards for which it was, if that differs.
 pub fn charged(charged: GpuSeconds, raw: GpuSeconds) -> AnyView {
-    two_lines(hours(charged), format!("{} on cards", raw.in_hours()))
+    two_lines(hours(charged), (raw != charged).then(|| format!("{} on cards", raw.in_hours())))
 }
 
 pub fn balance(project: &Project) -> AnyView {

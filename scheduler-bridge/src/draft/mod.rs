@@ -56,9 +56,10 @@ fn render<'a>(preset: &'a Preset, values: &'a Values) -> Rendered {
     preset.render(|field| values.get(&preset.key(field)).map(String::as_str))
 }
 
-/// A preset with no GPU takes them away when it is chosen, and gives one back when it is left.
+/// A preset with no GPU takes them away when it is chosen, if the site takes such jobs, and gives one back when it is left.
 fn with_gpus_of_preset(site: &Site, typed: &Values, was: &Values) -> Values {
-    let lacks = |values: &Values| site.preset(get(values, "preset")).map(|preset| preset.no_gpu);
+    let is_allowed = site.partitions.is_empty() || site.partitions.values().any(|each| !each.gpu_jobs_only);
+    let lacks = |values: &Values| site.preset(get(values, "preset")).map(|preset| preset.no_gpu && is_allowed);
     let gpus = match (lacks(was), lacks(typed)) {
         (None | Some(false), Some(true)) => Some("0"),
         (Some(true), Some(false)) if get(typed, "gpus") == "0" => Some("1"),

@@ -8,6 +8,7 @@ const MOST_TYPES: usize = 3;
 
 impl Site {
     /// Each with its title. They are what the job form makes, so they have the site's modules and usual sizes.
+    /// They run as they are, with no file of the user's.
     pub fn examples(&self) -> Vec<(String, String)> {
         let open =
             |name: &&String| self.nodes.iter().any(|group| group.gpus.contains_key(*name) && !group.by_name_only);
@@ -24,11 +25,18 @@ impl Site {
             let typed = Values::from_iter(fields.map(|(field, value)| (field.into(), value)));
             (title, Draft::new(self, start, &typed, &Values::new(), None).script.text().into())
         };
-        let each =
-            types.iter().take(MOST_TYPES).map(|name| example(format!("One {name}"), name, "", "python3 ~/train.py"));
+        let each = types
+            .iter()
+            .take(MOST_TYPES)
+            .map(|name| example(format!("One {name} GPU"), name, "", "gpuport kernel matmul --seconds 2"));
         let array = format!("#!/bin/bash\n#SBATCH --array=0-{}\n", self.limits.max_array_index.min(3));
         let array = types.first().map(|name| {
-            example("An array of tasks".into(), name, &array, "python3 ~/train.py --seed $SLURM_ARRAY_TASK_ID")
+            example(
+                "An array of tasks".into(),
+                name,
+                &array,
+                "echo Task $SLURM_ARRAY_TASK_ID has GPU $CUDA_VISIBLE_DEVICES",
+            )
         });
         each.chain(array).collect()
     }
@@ -46,7 +54,7 @@ mod tests {
             assert!(site.examples().len() > 1);
             for (title, script) in site.examples() {
                 let problems = Court::of(&site, &Standing::default(), 0).judge(&Script::read(&script, &site)).problems;
-                assert!(problems.is_empty() && script.contains("train.py"), "{title}: {problems:?}\n{script}");
+                assert!(problems.is_empty() && script.contains("#SBATCH"), "{title}: {problems:?}\n{script}");
             }
         }
     }
