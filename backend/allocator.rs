@@ -29,7 +29,7 @@ impl Allocator {
         let block = self.block.get().cast::<u8>();
         let start = |used: usize| (block.addr() + used).next_multiple_of(layout.align()) - block.addr();
         let grow = |used| (used < BYTES).then(|| start(used).saturating_add(layout.size()).min(BYTES));
-        let start = start(self.used.fetch_update(Relaxed, Relaxed, grow).ok()?);
+        let start = start(self.used.try_update(Relaxed, Relaxed, grow).ok()?);
         (start.saturating_add(layout.size()) <= BYTES).then(|| block.wrapping_add(start))
     }
 

@@ -52,11 +52,4 @@ macro_rules! internal {
     )*};
 }
 
-internal!(
-    postcard::Error,
-    sqlx::Error,
-    std::io::Error,
-    serde_json::Error,
-    askama::Error,
-    tower_sessions::session::Error
-);
+internal!(sqlx::Error, std::io::Error, serde_json::Error, askama::Error, tower_sessions::session::Error);

@@ -204,21 +204,21 @@ CREATE TABLE active_jobs (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TRIGGER job_is_counted AFTER INSERT ON jobs WHEN (new.ended_at IS NULL) BEGIN
-INSERT OR IGNORE INTO active_jobs (user_id, qos, jobs) VALUES (new.user_id, new.qos, 0);
-UPDATE active_jobs SET jobs = jobs + 1
-WHERE user_id = new.user_id AND qos = new.qos;
+    INSERT OR IGNORE INTO active_jobs (user_id, qos, jobs) VALUES (new.user_id, new.qos, 0);
+    UPDATE active_jobs SET jobs = jobs + 1
+    WHERE user_id = new.user_id AND qos = new.qos;
 END;
 
 CREATE TRIGGER job_is_counted_anew AFTER UPDATE OF ended_at, user_id, qos ON jobs BEGIN
-UPDATE active_jobs SET jobs = jobs - 1
-WHERE user_id = old.user_id AND qos = old.qos AND old.ended_at IS NULL;
-INSERT INTO active_jobs (user_id, qos, jobs)
-SELECT
-    new.user_id,
-    new.qos,
-    1 AS jobs
-WHERE new.ended_at IS NULL
-ON CONFLICT DO UPDATE SET jobs = jobs + 1;
+    UPDATE active_jobs SET jobs = jobs - 1
+    WHERE user_id = old.user_id AND qos = old.qos AND old.ended_at IS NULL;
+    INSERT INTO active_jobs (user_id, qos, jobs)
+    SELECT
+        new.user_id,
+        new.qos,
+        1 AS jobs
+    WHERE new.ended_at IS NULL
+    ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;
 
 -- A job form that a user has kept. With a project, its members can use it.
@@ -320,35 +320,35 @@ CREATE UNIQUE INDEX ledger_charges_once ON ledger (attempt_id, nullif(kind, 'ref
 WHERE attempt_id IS NOT NULL;
 
 CREATE TRIGGER ledger_keeps_sums AFTER INSERT ON ledger BEGIN
-UPDATE allocations
-SET
-    granted = granted + iif(new.kind = 'grant', new.amount, 0) - iif(new.kind = 'cut', new.amount, 0),
-    held = held + iif(new.kind = 'hold', new.amount, 0) - iif(new.kind = 'release', new.amount, 0),
-    used = used + iif(new.kind = 'charge', new.amount, 0) - iif(new.kind = 'refund', new.amount, 0),
-    raw = raw + iif(new.kind = 'charge', (
-        SELECT attempts.gpu_seconds FROM attempts
-        WHERE attempts.id = new.attempt_id
-    ), 0)
-WHERE id = new.allocation_id;
-INSERT OR REPLACE INTO shares (allocation_id, user_id, taken)
-SELECT
-    new.allocation_id,
-    j.user_id,
-    coalesce(s.taken, 0) + iif(new.kind IN ('hold', 'charge'), new.amount, -new.amount) AS taken
-FROM jobs AS j
-LEFT JOIN shares AS s ON j.user_id = s.user_id AND s.allocation_id = new.allocation_id
-WHERE j.id = new.job_id;
+    UPDATE allocations
+    SET
+        granted = granted + iif(new.kind = 'grant', new.amount, 0) - iif(new.kind = 'cut', new.amount, 0),
+        held = held + iif(new.kind = 'hold', new.amount, 0) - iif(new.kind = 'release', new.amount, 0),
+        used = used + iif(new.kind = 'charge', new.amount, 0) - iif(new.kind = 'refund', new.amount, 0),
+        raw = raw + iif(new.kind = 'charge', (
+            SELECT attempts.gpu_seconds FROM attempts
+            WHERE attempts.id = new.attempt_id
+        ), 0)
+    WHERE id = new.allocation_id;
+    INSERT OR REPLACE INTO shares (allocation_id, user_id, taken)
+    SELECT
+        new.allocation_id,
+        j.user_id,
+        coalesce(s.taken, 0) + iif(new.kind IN ('hold', 'charge'), new.amount, -new.amount) AS taken
+    FROM jobs AS j
+    LEFT JOIN shares AS s ON j.user_id = s.user_id AND s.allocation_id = new.allocation_id
+    WHERE j.id = new.job_id;
 END;
 
 CREATE TRIGGER new_job_holds AFTER INSERT ON jobs WHEN (new.allocation_id IS NOT NULL AND new.ended_at IS NULL) BEGIN
-INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
-VALUES (new.submitted_at, new.allocation_id, 'hold', new.held, new.id);
+    INSERT INTO ledger (at, allocation_id, kind, amount, job_id)
+    VALUES (new.submitted_at, new.allocation_id, 'hold', new.held, new.id);
 END;
 
 CREATE TRIGGER ledger_is_never_changed BEFORE UPDATE ON ledger BEGIN
-SELECT raise(ABORT, 'the ledger is append-only');
+    SELECT raise(ABORT, 'the ledger is append-only');
 END;
 
 CREATE TRIGGER ledger_is_never_cut BEFORE DELETE ON ledger BEGIN
-SELECT raise(ABORT, 'the ledger is append-only');
+    SELECT raise(ABORT, 'the ledger is append-only');
 END;

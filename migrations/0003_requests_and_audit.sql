@@ -48,9 +48,9 @@ CREATE TABLE audit (
 CREATE INDEX audit_by_time ON audit (at);
 
 CREATE TRIGGER audit_is_never_changed BEFORE UPDATE ON audit BEGIN
-SELECT raise(ABORT, 'the audit log is append-only');
+    SELECT raise(ABORT, 'the audit log is append-only');
 END;
 
 CREATE TRIGGER audit_is_never_cut BEFORE DELETE ON audit BEGIN
-SELECT raise(ABORT, 'the audit log is append-only');
+    SELECT raise(ABORT, 'the audit log is append-only');
 END;

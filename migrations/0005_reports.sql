@@ -36,7 +36,7 @@ CREATE TABLE usage_pending (
 
 -- Finds ended jobs by any mix of filters. It only grows, so what it finds is checked against the job itself.
 -- The linter does not know FTS5's options.
-CREATE VIRTUAL TABLE job_words USING fts5 (words, content='', columnsize=0, detail=none, tokenize=ascii); -- noqa: PRS
+CREATE VIRTUAL TABLE job_words USING fts5 (words, content = '', columnsize = 0, detail = none, tokenize = ascii);
 
 -- Ended jobs whose words are not in it yet.
 CREATE TABLE jobs_to_index (
@@ -46,5 +46,5 @@ CREATE TABLE jobs_to_index (
 
 CREATE TRIGGER job_is_indexed_anew AFTER UPDATE OF ended_at, user_id, restarts ON jobs
 WHEN (new.ended_at IS NOT NULL) BEGIN
-INSERT INTO jobs_to_index (job_id) VALUES (new.id);
+    INSERT INTO jobs_to_index (job_id) VALUES (new.id);
 END;

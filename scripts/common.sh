@@ -42,7 +42,7 @@ has_wasm_target() {
 
 # What every build needs. Without the WebAssembly target, the build warns and gives a portal of plain pages.
 prepare() {
-    command -v cargo >/dev/null || die "Rust 1.95 or later is needed; see https://rustup.rs"
+    command -v cargo >/dev/null || die "Rust 1.100 or later is needed; see https://rustup.rs"
     need cc:build-essential bwrap:bubblewrap slirp4netns:slirp4netns nft:nftables
     has_wasm_target || rustup target add wasm32-unknown-unknown >&2 || true
 }

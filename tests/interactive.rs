@@ -88,7 +88,7 @@ async fn srun_on_the_embedded_executor() {
 /// To a notebook's host, which is the portal's address under another name.
 async fn call(portal: &Portal, url: &str, headers: &[(&'static str, &str)]) -> reqwest::Response {
     let url = reqwest::Url::parse(url).unwrap();
-    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+    let client = crate::support::http();
     let client = client.resolve(url.host_str().unwrap(), portal.url.trim_start_matches("http://").parse().unwrap());
     let headers =
         HeaderMap::from_iter(headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())));

@@ -7,12 +7,7 @@ use crate::support::{Client, PASSWORD, Portal, Setup, Smtp, assert_has, assert_l
 
 /// Goes to the provider, logs in there, and returns the path that it sends the browser back to.
 async fn trip(client: &Client, portal: &Portal, login: &str) -> String {
-    let browser = reqwest::Client::builder()
-        .cookie_store(true)
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy()
-        .build()
-        .unwrap();
+    let browser = crate::support::http().cookie_store(true).build().unwrap();
     let mut response = client.request(reqwest::Method::GET, "/login/oidc?next=/queue").send().await.unwrap();
     loop {
         let next = response.url().join(response.headers()["location"].to_str().unwrap()).unwrap();

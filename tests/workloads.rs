@@ -97,7 +97,11 @@ pub async fn chains_run_as_dependent_jobs(portal: &Portal, api: &Api) {
     costly["job"] = json!({ "gpus": 999 });
     let second = step("second", "solve", "a.npy b.npy");
     let send = async |steps: Value| {
-        let request = reqwest::Client::new().post(format!("{}/api/v1/chains", portal.url)).bearer_auth(&api.token);
+        let request = crate::support::http()
+            .build()
+            .unwrap()
+            .post(format!("{}/api/v1/chains", portal.url))
+            .bearer_auth(&api.token);
         let reply = request.header("Idempotency-Key", "k").json(&json!({ "steps": steps })).send().await.unwrap();
         reply.json::<Value>().await.unwrap()
     };

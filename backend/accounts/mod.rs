@@ -57,9 +57,7 @@ impl User {
     }
 
     pub fn approved(&self) -> Result<&Self> {
-        Some(self)
-            .filter(|_| self.account.status == Status::Active)
-            .ok_or(Error::Forbidden("Your account is not approved."))
+        (self.account.status == Status::Active).then_some(self).ok_or(Error::Forbidden("Your account is not approved."))
     }
 
     /// Only someone who is approved, and has a password of their own, can act.

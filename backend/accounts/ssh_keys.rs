@@ -13,7 +13,7 @@ use crate::db::{Columns, Db};
 use crate::error::{Error, Result};
 
 const MAX_PER_USER: i64 = 20;
-const MIN_RSA_BYTES: usize = 2048 / 8;
+const MIN_RSA_BITS: u32 = 2048;
 
 pub fn is_private(text: &str) -> bool {
     text.contains("PRIVATE KEY") || text.contains("PuTTY-User-Key")
@@ -32,7 +32,7 @@ fn read(text: &str) -> std::result::Result<PublicKey, &'static str> {
         |_| "That is not a public key. It starts with its type, such as ssh-ed25519, with no options before it.",
     )?;
     match key.key_data() {
-        KeyData::Rsa(rsa) if rsa.n.as_positive_bytes().is_none_or(|modulus| modulus.len() < MIN_RSA_BYTES) => {
+        KeyData::Rsa(rsa) if rsa.key_size() < MIN_RSA_BITS => {
             Err("An RSA key needs at least 2,048 bits. Make a new key with “ssh-keygen -t ed25519”.")
         }
         KeyData::Dsa(_) | KeyData::Other(_) => {
@@ -45,7 +45,7 @@ fn read(text: &str) -> std::result::Result<PublicKey, &'static str> {
 pub async fn add(app: &App, Recent(actor): Recent<'_>, text: &str, now: i64) -> Result {
     let refuse = |message: &str| Error::invalid("key", message);
     let mut key = read(text).map_err(refuse)?;
-    let label: String = key.comment().chars().filter(|c| !c.is_control()).take(100).collect();
+    let label: String = key.comment().as_str_lossy().chars().filter(|c| !c.is_control()).take(100).collect();
     let label = if label.is_empty() { key.algorithm().to_string() } else { label };
     key.set_comment("");
     let (line, fingerprint) =

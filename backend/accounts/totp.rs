@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::json;
 use subtle::ConstantTimeEq;
-use totp_rs::{Algorithm, TOTP};
+use totp_rs::{Builder, Totp};
 
 use super::links::{self, Purpose};
 use super::{Actor, Recent, SecurityEvent, User, UserId, sessions, store};
@@ -25,23 +25,18 @@ const LIMITS: [Limit; 2] = [
     Limit { name: "codes by user, daily", attempts: 30, seconds: DAY },
 ];
 
-fn generator(secret: Vec<u8>, site: &str, username: &str) -> TOTP {
-    TOTP::new_unchecked(
-        Algorithm::SHA1,
-        6,
-        0,
-        STEP.unsigned_abs(),
-        secret,
-        Some(site.replace(':', "")),
-        username.into(),
-    )
+/// With the six digits and SHA-1 that every app knows.
+fn generator(secret: Vec<u8>, site: &str, username: &str) -> Totp {
+    let builder = Builder::new().with_step_duration(STEP.unsigned_abs()).with_secret(secret);
+    builder.with_issuer(Some(site.replace(':', ""))).with_account_name(username).build_noncompliant()
 }
 
 /// What an app needs. `secret` is in hexadecimal, and is not stored until a code has shown that the app has it.
 pub fn offer(app: &App, actor: &Actor, secret: Option<&str>) -> Result<frontend::pages::security::TotpOffer> {
     let secret = secret.map_or_else(|| secret::random(SECRET_BYTES), |secret| Ok(secret.into()))?;
     let generator = generator(decoded(&secret)?, &app.post.site_name, &actor.username);
-    Ok(frontend::pages::security::TotpOffer { url: generator.get_url(), key: generator.get_secret_base32(), secret })
+    let url = generator.to_url().map_err(anyhow::Error::from)?;
+    Ok(frontend::pages::security::TotpOffer { url, key: generator.secret().to_base32(), secret })
 }
 
 fn decoded(secret: &str) -> Result<Vec<u8>> {
@@ -56,8 +51,9 @@ fn cleaned(code: &str) -> String {
 /// The time step whose code this is. Clocks may be a step apart.
 fn step_of(secret: Vec<u8>, code: &str, now: i64) -> Option<i64> {
     let generator = generator(secret, "", "");
-    let matches =
-        |step: &i64| generator.generate((step * STEP).unsigned_abs()).as_bytes().ct_eq(code.as_bytes()).into();
+    let matches = |step: &i64| {
+        generator.generate((step * STEP).unsigned_abs()).to_string().as_bytes().ct_eq(code.as_bytes()).into()
+    };
     (now / STEP - 1..=now / STEP + 1).find(matches)
 }
 

@@ -38,8 +38,7 @@ pub fn file(mut file: std::fs::File, path: &str, headers: &HeaderMap) -> Reply {
     let (size, tag) = (status.len(), format!("\"{}\"", version(&status)));
     let range = headers.get(RANGE).filter(|_| headers.get(IF_RANGE).is_none_or(|seen| *seen == tag));
     let range = range.and_then(|range| http_range_header::parse_range_header(range.to_str().ok()?).ok());
-    let (start, length, partial) = match range.filter(|range| range.ranges.len() == 1).map(|range| range.validate(size))
-    {
+    let (start, length, partial) = match range.filter(|range| range.len() == 1).map(|range| range.validate(size)) {
         None => (0, size, None),
         Some(Ok(one)) if *one[0].start() < size => {
             let (start, end) = (*one[0].start(), *one[0].end());

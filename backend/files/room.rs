@@ -82,7 +82,7 @@ impl Room {
     /// Returns whether there was room.
     pub fn take(&self, bytes: u64) -> bool {
         let fits = |used: u64| used.checked_add(bytes).filter(|used| *used <= self.most.load(Ordering::Relaxed));
-        bytes == 0 || self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fits).is_ok()
+        bytes == 0 || self.used.try_update(Ordering::Relaxed, Ordering::Relaxed, fits).is_ok()
     }
 
     pub async fn refusal(&self) -> Error {

@@ -50,7 +50,7 @@ impl Spool {
         let day = record.row.job.submitted_at / DAY;
         let buffer = self.buffers.entry(day).or_default();
         let before = buffer.len();
-        postcard::to_io(record, &mut *buffer).map_err(io::Error::other)?;
+        postcard::to_extend(record, buffer).map_err(io::Error::other)?;
         self.buffered += buffer.len() - before;
         match () {
             () if buffer.len() > PIECE => self.write(day),
@@ -79,11 +79,11 @@ impl Spool {
     }
 
     /// In the order of their submission.
-    pub fn read(mut piece: &[u8]) -> postcard::Result<Vec<Record>> {
+    pub fn read(mut piece: &[u8]) -> io::Result<Vec<Record>> {
         let mut records = Vec::<Record>::new();
         while !piece.is_empty() {
             let record;
-            (record, piece) = postcard::take_from_bytes(piece)?;
+            (record, piece) = postcard::take_from_bytes(piece).map_err(io::Error::other)?;
             records.push(record);
         }
         records.sort_by_key(|record| (record.row.job.submitted_at, record.row.ended_at));

@@ -55,8 +55,8 @@ impl Trace {
         self.width = self.width.max(1);
         if self.points.len() >= POINTS && self.filled >= self.width {
             let pair =
-                |pair: &[Point]| Point { at: pair[0].at, reading: merged(pair[0].reading, pair[1].reading, 0.5) };
-            self.points = self.points.chunks_exact(2).map(pair).collect();
+                |pair: &[Point; 2]| Point { at: pair[0].at, reading: merged(pair[0].reading, pair[1].reading, 0.5) };
+            self.points = self.points.as_chunks::<2>().0.iter().map(pair).collect();
             self.width *= 2;
             self.filled = self.width;
         }

@@ -39,8 +39,7 @@ pub async fn tell(app: &App, db: &mut Connection, request: &Request, actor: User
 }
 
 fn too_late(request: &Request) -> Error {
-    let by =
-        Some(request.latest_word().0).filter(|_| request.state != RequestState::Expired).map(|by| format!(" by {by}"));
+    let by = (request.state != RequestState::Expired).then(|| format!(" by {}", request.latest_word().0));
     let (title, state) = (request.title(), word(request.state));
     Error::invalid("", format!("{title} is not waiting for a decision: it was {state}{}.", by.unwrap_or_default()))
 }

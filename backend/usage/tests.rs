@@ -100,8 +100,7 @@ struct Question {
 
 impl Question {
     fn new(random: &mut Rng) -> Self {
-        let filters =
-            (0..5).filter_map(|at| Some((at, *random.choice(DIMENSIONS[at].1)?)).filter(|_| random.u8(..5) == 0));
+        let filters = (0..5).filter_map(|at| (random.u8(..5) == 0).then_some((at, *random.choice(DIMENSIONS[at].1)?)));
         let (filters, from) = (filters.collect(), clock::day_of(START - 25 * DAY + random.i64(0..80 * DAY), Tz::UTC));
         let longest = random.choice([3, 90]).unwrap();
         Self { filters, days: [from, from + Days::new(random.u64(0..longest))] }

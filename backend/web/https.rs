@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use scheduler_bridge::host::DataDir;
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -60,9 +60,8 @@ impl Pem {
             .filter(|chain| !chain.is_empty());
         let key = PrivateKeyDer::from_pem_slice(self.1.as_bytes())
             .context("the HTTPS key is not a private key in PEM, with no password")?;
-        #[expect(deprecated, reason = "mail and logins use ring, and the other choice is a second, large library")]
-        let config = ServerConfig::builder_with_provider(crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()?;
+        let config =
+            ServerConfig::builder_with_provider(client::prepare_tls()).with_safe_default_protocol_versions()?;
         let config =
             config.with_no_client_auth().with_single_cert(chain.context("the HTTPS certificate is not in PEM")?, key);
         Ok(Arc::new(config.context("the HTTPS certificate and key do not go together")?).into())

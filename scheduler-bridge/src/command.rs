@@ -54,5 +54,5 @@ pub fn run_within(command: &mut Command, input: &str, patience: Duration) -> io:
     if !in_time {
         let _ = kill_process_group(pid, Signal::KILL);
     }
-    Ok(Ran { status: Some(child.wait()?).filter(|_| in_time), output: text_of(output)?, errors: text_of(errors)? })
+    Ok(Ran { status: in_time.then_some(child.wait()?), output: text_of(output)?, errors: text_of(errors)? })
 }

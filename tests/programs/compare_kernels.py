@@ -5,13 +5,14 @@ import os
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import flint
 import numpy as np
 import scipy.io
 import scipy.linalg
-import scipy.sparse as sparse
 import scipy.sparse.linalg
+from scipy import sparse
 
 random = np.random.default_rng(int(os.environ.get("SEED", "9")))
 
@@ -19,7 +20,7 @@ random = np.random.default_rng(int(os.environ.get("SEED", "9")))
 def run(words, **arrays):
     for name, array in arrays.items():
         np.save(name, array)
-    return subprocess.run([*sys.argv[1:], *words.split(), "--json"], capture_output=True, text=True)
+    return subprocess.run([*sys.argv[1:], *words.split(), "--json"], capture_output=True, text=True, check=False)
 
 
 def report(words, **arrays):
@@ -48,7 +49,7 @@ def dense():
         assert gives("product a.npy b.npy", a @ b, 1e-13, a=a, b=np.asfortranarray(b))["residual"] < 1e-14
         gives("product a.npy b.npy", a @ b[:, 0], 1e-4, a=a.astype("f4"), b=b[:, 0].astype(">f4"))
         assert np.load("result.npy").dtype == np.float32
-    for kind in "? i1 u1 >i2 u2 i4 u4 i8 u8 f2 >f8".split():
+    for kind in ["?", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", "u8", "f2", ">f8"]:
         a = np.asfortranarray(random.integers(0, 99, (7, 3)).astype(kind))
         gives("product a.npy b.npy", a.astype(float) @ np.arange(3.0), 0, a=a, b=np.arange(3))
     for size, columns in [(1, 1), (33, 2), (257, 19)]:
@@ -98,7 +99,7 @@ def sparse_algebra():
 
 def exact():
     for size, bits, below in [(1, 3, 1), (23, 32, 1), (61, 4, 1), (9, 200, 1), (15, 9, 50)]:
-        def entry():
+        def entry(bits=bits, below=below):
             above = int.from_bytes(random.bytes(30), signed=True) >> (240 - bits) | 1
             return Fraction(above, int(random.integers(1, below + 1)))
 
@@ -110,9 +111,9 @@ def exact():
             matrices.append(flint.fmpq_mat(columns, size, [flint.fmpq(str(each)) for each in entries]).transpose())
         report("exact-solve a.mtx b.mtx --out x.txt")
         expected = [" ".join(map(str, row)) for row in matrices[0].solve(matrices[1]).tolist()]
-        assert open("x.txt").read().splitlines() == expected, size
+        assert Path("x.txt").read_text().splitlines() == expected, size
     report("exact-solve a.npy b.npy --out x.txt", a=np.array([[2, 0], [0, -3]], "i1"), b=np.array([4, 0.5]))
-    assert open("x.txt").read() == "2\n-1/6\n"
+    assert Path("x.txt").read_text() == "2\n-1/6\n"
     refuses("exact-solve a.npy b.npy", "singular", a=np.array([[2, 4], [3, 6]]))
 
 
@@ -132,7 +133,7 @@ def networks():
         f, x = random.integers(0, 6, (count, neurons)), random.normal(size=(2, 21, width))
         y = random.normal(size=(2, 21, outputs))
 
-        def errors(w):
+        def errors(w, f=f, x=x, y=y, outputs=outputs):
             found = np.stack([simulate(w, f, each)[..., :outputs] for each in x], 1)
             return found, ((found - y) ** 2).mean((1, 2, 3))
 

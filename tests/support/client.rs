@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use reqwest::cookie::{CookieStore, Jar};
 use reqwest::header::HeaderMap;
-use reqwest::{Method, RequestBuilder, multipart, redirect};
+use reqwest::{Method, RequestBuilder, multipart};
 use scraper::{ElementRef, Html, Selector};
 
 use super::PASSWORD;
@@ -80,8 +80,7 @@ impl Page {
 impl Client {
     pub fn new(base: &str) -> Self {
         let jar = Arc::new(Jar::default());
-        let http =
-            reqwest::Client::builder().cookie_provider(jar.clone()).redirect(redirect::Policy::none()).no_proxy();
+        let http = super::http().cookie_provider(jar.clone());
         Self { base: base.into(), jar, http: http.build().unwrap() }
     }
 

@@ -24,6 +24,12 @@ pub const PASSWORD: &str = "Velvet-otter-compass-7";
 /// Only a broken test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
+/// One that follows no redirect, and trusts no certificate.
+pub fn http() -> reqwest::ClientBuilder {
+    ::client::prepare_tls();
+    reqwest::Client::builder().tls_certs_only([]).redirect(reqwest::redirect::Policy::none()).no_proxy()
+}
+
 /// Asks until there is an answer.
 pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {
     let began = Instant::now();

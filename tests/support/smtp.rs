@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use mail_parser::{MessageParser, PartType};
+use mail_parser::{MessageParser, PartKind};
 use tempfile::TempDir;
 
 use super::{Process, free_port, until};
@@ -78,11 +78,11 @@ impl Mailbox {
         let read = |entry: std::fs::DirEntry| {
             let raw = std::fs::read(entry.path()).unwrap();
             let message = MessageParser::default().parse(&raw).unwrap();
-            let [_, plain, html] = &message.parts[..] else { panic!("a mail has a text part and an HTML part") };
-            let (PartType::Text(plain), PartType::Html(html)) = (&plain.body, &html.body) else {
-                panic!("wrong parts")
-            };
-            let to = message.header_raw("X-RcptTo").unwrap().trim().into();
+            let parts = Vec::from_iter(message.parts());
+            let [_, plain, html] = &parts[..] else { panic!("a mail has a text part and an HTML part") };
+            assert!(matches!((plain.kind(), html.kind()), (PartKind::Text, PartKind::Html)), "wrong parts");
+            let (plain, html) = (plain.text().unwrap(), html.text().unwrap());
+            let to = str::from_utf8(message.headers().get("X-RcptTo").unwrap().raw_value()).unwrap().trim().into();
             Mail { to, subject: message.subject().unwrap().into(), plain: plain.to_string(), html: html.to_string() }
         };
         std::fs::read_dir(self.0.join("new")).unwrap().flatten().map(read).collect()

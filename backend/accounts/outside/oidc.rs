@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use futures_util::future::BoxFuture;
 use openidconnect::core::{CoreAuthenticationFlow, CoreClient, CoreProviderMetadata, CoreUserInfoClaims};
 use openidconnect::{
-    AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet, EndpointNotSet, EndpointSet, IssuerUrl,
-    Nonce, OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope, TokenResponse,
+    AsyncHttpClient, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet, EndpointNotSet,
+    EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier,
+    RedirectUrl, Scope, TokenResponse,
 };
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
@@ -17,6 +19,22 @@ use crate::config::is_local;
 use crate::error::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+
+struct Http(reqwest::Client);
+
+impl<'a> AsyncHttpClient<'a> for Http {
+    type Error = reqwest::Error;
+    type Future = BoxFuture<'a, reqwest::Result<HttpResponse>>;
+
+    fn call(&'a self, request: HttpRequest) -> Self::Future {
+        Box::pin(async move {
+            let (response, mut whole) = (self.0.execute(request.try_into()?).await?, HttpResponse::default());
+            (*whole.status_mut(), *whole.headers_mut()) = (response.status(), response.headers().clone());
+            *whole.body_mut() = response.bytes().await?.into();
+            Ok(whole)
+        })
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,9 +78,10 @@ impl Settings {
     }
 
     /// Asked for each time, so that a provider's new keys work at once.
-    async fn discover(&self, base_url: &str) -> anyhow::Result<(Client, reqwest::Client)> {
+    async fn discover(&self, base_url: &str) -> anyhow::Result<(Client, Http)> {
+        client::prepare_tls();
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE);
-        let http = if is_local(self.issuer.url()) { http.no_proxy() } else { http }.build()?;
+        let http = Http(if is_local(self.issuer.url()) { http.no_proxy() } else { http }.build()?);
         let metadata = CoreProviderMetadata::discover_async(self.issuer.clone(), &http).await?;
         let client = CoreClient::from_provider_metadata(metadata, self.client_id.clone(), self.client_secret.clone());
         Ok((client.set_redirect_uri(RedirectUrl::new(format!("{base_url}/login/oidc/back"))?), http))

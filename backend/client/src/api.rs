@@ -93,8 +93,7 @@ impl Client {
         if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             bail!("that is no token. Make one on your account page, under Keys and tokens");
         } else if base.starts_with("https") {
-            #[expect(deprecated, reason = "mail and logins use ring, and ureq's own choice is a second, large library")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            crate::prepare_tls();
         }
         let buffer = if for_bulk { BULK_BUFFER_BYTES } else { BUFFER_BYTES };
         let config = Agent::config_builder()

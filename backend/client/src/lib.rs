@@ -66,3 +66,11 @@ pub fn complain(command: &str, error: impl std::fmt::Display) -> u8 {
 pub fn printable(message: &str) -> String {
     message.replace(char::is_control, " ")
 }
+
+/// Makes it the default too, which the HTTP clients need.
+pub fn prepare_tls() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    #[expect(deprecated, reason = "mail and LDAP use ring, and the other choice is a second, large library")]
+    let provider = rustls::crypto::ring::default_provider();
+    let _ = provider.clone().install_default();
+    provider.into()
+}

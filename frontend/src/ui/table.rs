@@ -108,7 +108,7 @@ pub fn filter_without(label: &'static str, key: &'static str, choices: &[(&str, 
     let current = frame.query.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str());
     let links = choices.iter().enumerate().map(|(index, (value, text))| {
         let chosen = !overridden && current.map_or(index == 0, |current| current == *value);
-        let href = query_without(key, Some(*value).filter(|_| index > 0), rivals);
+        let href = query_without(key, (index > 0).then_some(*value), rivals);
         view! {
             <a href=href aria-current=chosen.then_some("true")>
                 {text.to_string()}

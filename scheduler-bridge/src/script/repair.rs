@@ -53,7 +53,7 @@ pub fn whole(text: &str) -> Repaired {
                 directive(line)
             }
             // To sbatch this would be the first command, and would end the header.
-            None => Some(line.trim_start_matches(is_blank).to_owned()).filter(|_| words::is_command(line)),
+            None => words::is_command(line).then(|| line.trim_start_matches(is_blank).to_owned()),
         };
         if let Some(mended) = mended {
             *line = mended.into();

@@ -166,7 +166,7 @@ impl Preset {
             Some(filled.trim_end().to_owned())
         };
         let options = self.options.iter().map(|(option, template)| match fill(template, false) {
-            Some(value) => Edit::Set { option: option.clone(), value: Some(value).filter(|_| !template.is_empty()) },
+            Some(value) => Edit::Set { option: option.clone(), value: (!template.is_empty()).then_some(value) },
             None => Edit::remove(option),
         });
         let problems =
