@@ -60,6 +60,7 @@ build() {
 start_portal() {
     local dir=$1
     shift
+    : >"$dir/output"
     "$gpuport" "$@" --data-dir "$dir/data" --listen 127.0.0.1:0 >"$dir/output" 2>&1 &
     portal=$!
     until url=$(sed -n 's/^gpuport is ready at //p' "$dir/output") && [[ $url ]]; do

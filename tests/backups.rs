@@ -129,6 +129,8 @@ async fn the_data_of_every_released_format_opens_whole() {
     portal.stop(Signal::TERM);
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/6");
     output_of("sh", &["-c", &format!("gunzip < {fixture}.tar.gz > {}/old.tar", portal.folder.path().display())]);
+    std::fs::remove_dir_all(portal.data()).unwrap();
+    std::fs::create_dir_all(portal.data().join("homes/lost+found")).unwrap();
     portal.admin_says(&["restore", "old.tar"]);
     portal.resume().await;
     portal.admin_says(&["verify"]);

@@ -44,6 +44,10 @@ async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
 async fn the_doctor_says_what_to_mend_and_a_test_mail_what_the_server_answers() {
     let mut smtp = Smtp::down();
     let (mut portal, admin) = Portal::with_admin(Setup::with_mail(&smtp)).await;
+    let kept = portal.data().join("site.toml");
+    std::fs::write(&kept, "limits = 3").unwrap();
+    portal.admin_refuses(&["doctor"], "mend the site file");
+    std::fs::remove_file(kept).unwrap();
     portal.admin_refuses(&["doctor"], "problem  Mail: The server cannot be used");
     portal.admin_refuses(&["test-mail", "x@example.org"], "Connection refused");
     smtp.come_up().await;

@@ -160,6 +160,10 @@ fn reload(data_dir: &Path) -> anyhow::Result<String> {
 
 pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
     let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
+    if matches!(command, Command::Doctor) {
+        super::load_site(super::kept_site(&path).as_deref())
+            .context("mend the site file, or the portal cannot start again")?;
+    }
     let said = match command {
         Command::Setup(options) => setup::run(&path, options)?,
         Command::Backup(options) => backup::run(&path, options)?,

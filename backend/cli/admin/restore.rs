@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use scheduler_bridge::host::DataDir;
+use scheduler_bridge::host::{DataDir, StartError};
 use scheduler_bridge::site::Engine;
 use tempfile::TempDir;
 
@@ -75,7 +75,10 @@ impl Moves {
 
 pub fn run(path: &Path, file: &Path) -> Result<String> {
     File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let data_dir = DataDir::claim(path).context("the portal must be stopped for a restore")?;
+    let data_dir = match DataDir::claim(path) {
+        locked @ Err(StartError::Locked(_)) => locked.context("the portal must be stopped for a restore")?,
+        other => other?,
+    };
     let (path, now) = (data_dir.path(), clock::now());
     ensure!(
         !data_dir.has_running_jobs()?,

@@ -91,7 +91,16 @@ impl DataDir {
         let names: Vec<_> =
             fs::read_dir(&this.path).map_err(failed)?.flatten().map(|entry| entry.file_name()).collect();
         let used = Self::is_one(&this.path).map_err(failed)?;
-        let may_precede_data = |name: &str| ["lost+found", Self::STAGE].contains(&name) || Self::is_setting(name);
+        let is_bare = |name: &str| {
+            fs::read_dir(this.path.join(name))
+                .is_ok_and(|all| all.flatten().all(|each| each.file_name() == "lost+found"))
+        };
+        let may_precede_data = |name: &str| match name {
+            "lost+found" | Self::STAGE => true,
+            // A disk of their own may be mounted there.
+            "homes" | "projects" => is_bare(name),
+            _ => Self::is_setting(name),
+        };
         if !used && !names.iter().all(|name| may_precede_data(&name.to_string_lossy())) {
             return Err(StartError::Occupied(this.path));
         }
