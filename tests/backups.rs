@@ -46,8 +46,9 @@ pub async fn a_restore_brings_all_back_paused_and_reuses_no_id(ordinary: bool) {
     let last = new_member(&portal, "later").await.run("echo private > ~/secret").await.0;
     portal.stop(Signal::TERM);
 
-    let cut = "head -c -20000 all.tar > cut.tar; cp all.tar between.tar; chmod a+r *.tar
-        tar --delete -f between.tar \"$(tar -tf all.tar | tail -1)\"";
+    let cut = "head -c -20000 all.tar > cut.tar
+        block=$(tar -tRf all.tar backup.json | grep -oPm1 '\\d+(?=: backup.json)')
+        head -c $((512 * block)) all.tar > between.tar; chmod a+r *.tar";
     output_of("sh", &["-ec", &format!("cd {}; {cut}", portal.folder.path().display())]);
     portal.admin_refuses(&["restore", "cut.tar"], "nothing was changed");
     portal.admin_refuses(&["restore", "between.tar"], "nothing was changed");
