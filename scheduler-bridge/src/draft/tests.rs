@@ -116,7 +116,7 @@ fn no_fields_text_adds_a_directive_or_a_command() {
         "{{file}}",
     ];
     let mut programs = String::from(
-        "hack() { echo hacked; }; for name in source conda python python3 torchrun nvcc gpuport; do eval \
+        "hack() { echo hacked; }; sleep() { exit; }; for name in exec source conda python python3 torchrun nvcc gpuport jupyter; do eval \
             \"$name() { :; }\"; done\n",
     );
     for _ in 0..1500 {
@@ -143,7 +143,12 @@ fn no_fields_text_adds_a_directive_or_a_command() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("all.sh"), programs + "hack").unwrap();
     let mut bash = std::process::Command::new("bash");
-    let output = bash.arg("all.sh").current_dir(folder.path()).env("HOME", folder.path()).output().unwrap();
+    let output = bash
+        .arg("all.sh")
+        .current_dir(folder.path())
+        .envs(["HOME", "TMPDIR"].map(|name| (name, folder.path())))
+        .output()
+        .unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "hacked\n", "only the last line may call it");
 }
 
