@@ -104,7 +104,7 @@ executor() {
     local ours=("$work/gpuport" sbatch) theirs=(sbatch -A lab -D "$slurm/jobs")
     echo "Jobs on 8 simulated GPUs, beside Slurm with batch_sched_delay=0,sched_min_interval=0"
 
-    delay=$(start_delay "$folders/ID/slurm-ID.out" "${ours[@]}")
+    delay=$(start_delay "$dir/data/homes/1/slurm-ID.out" "${ours[@]}")
     against "from starting sbatch to the script's first instruction" " ms" "$delay" \
         "$(start_delay "$slurm/jobs/slurm-ID.out" "${theirs[@]}")" Slurm 25
 
