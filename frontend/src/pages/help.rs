@@ -63,15 +63,16 @@ fn limits(site: &Site) -> AnyView {
     let (limits, own) = (&site.limits, (!site.is_slurm()).then_some(&site.executor));
     let others = site.partitions.values().map(|each| each.max_time).chain(site.qos.values().map(|each| each.max_time));
     let mut others = others.chain(site.gpus.values().map(|gpu| gpu.max_time)).flatten();
-    let longest = match others.any(|limit| limit < limits.max_time.min(Needs::LONGEST)) {
+    let by_hours = site.qos.values().any(|each| each.max_gpu_hours.is_some());
+    let longest = match by_hours || others.any(|limit| limit < limits.max_time.min(Needs::LONGEST)) {
         true if limits.max_time < Needs::LONGEST => format!("{}, or less by GPU, partition or QoS", limits.max_time),
         true => "By GPU, partition or QoS".into(),
         false => length(limits.max_time),
     };
     let all = [
-        ("Time, if none is given", Some(length(limits.default_time))),
+        ("Default time", Some(length(limits.default_time))),
         ("Longest time", Some(longest)),
-        ("Memory, if none is given", Some(format!("{} a CPU", memory(limits.memory_per_cpu)))),
+        ("Default memory", Some(format!("{} a CPU", memory(limits.memory_per_cpu)))),
         ("Your jobs at once", Some(grouped(limits.jobs_per_user.into()))),
         ("Of those, running", limits.running_jobs_per_user.map(|most| grouped(most.into()))),
         ("Highest array index", Some(grouped(limits.max_array_index.into()))),
