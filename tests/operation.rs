@@ -19,6 +19,8 @@ async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
         portal.admin_refuses(&["reload"], cause);
         assert_has(&api.refusal("/jobs", long.clone()).await, "2 h");
     }
+    write("limits = 3");
+    ["problem  Site file: Mend it", "Disk: "].into_iter().for_each(|line| portal.admin_refuses(&["doctor"], line));
     let before = api.keep_running("echo ready; sleep 600").await;
     write(
         "limits = { max_time = '9h' }\ngpus.simulated.price = 3\nexecutor = { max_log = '1M' }\nnotes = ['Mind <b>this</b>']",
@@ -44,10 +46,6 @@ async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
 async fn the_doctor_says_what_to_mend_and_a_test_mail_what_the_server_answers() {
     let mut smtp = Smtp::down();
     let (mut portal, admin) = Portal::with_admin(Setup::with_mail(&smtp)).await;
-    let kept = portal.data().join("site.toml");
-    std::fs::write(&kept, "limits = 3").unwrap();
-    portal.admin_refuses(&["doctor"], "mend the site file");
-    std::fs::remove_file(kept).unwrap();
     portal.admin_refuses(&["doctor"], "problem  Mail: The server cannot be used");
     portal.admin_refuses(&["test-mail", "x@example.org"], "Connection refused");
     smtp.come_up().await;
@@ -64,7 +62,10 @@ async fn the_doctor_says_what_to_mend_and_a_test_mail_what_the_server_answers() 
 
     admin.submit("/admin/portal", "/announcement", &[("announcement", "<i>Down</i>\non Friday")]).await.ok();
     portal.stop(Signal::TERM);
-    portal.admin_refuses(&["doctor"], "not running");
+    let kept = portal.data().join("site.toml");
+    std::fs::write(&kept, "limits = 3").unwrap();
+    ["problem  Site file: Mend it", "not running"].into_iter().for_each(|line| portal.admin_refuses(&["doctor"], line));
+    std::fs::remove_file(kept).unwrap();
     portal.resume().await;
     assert_eq!(portal.visitor().get("/login").await.all(".notice"), ["<i>Down</i> on Friday"]);
     portal.admin_says(&["announce", ""]);

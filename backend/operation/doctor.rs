@@ -88,6 +88,15 @@ fn scheduler(app: &App) -> Verdict {
     }
 }
 
+/// Of the file as it now lies on the disk, which only an admin's own command can read.
+pub fn site_file(fault: Option<String>) -> Checkup {
+    let (health, message) = match fault {
+        Some(fault) => (Health::Problem, format!("Mend it, or the portal cannot start again. {fault}")),
+        None => (Health::Fine, "It has no fault.".into()),
+    };
+    Checkup { part: "Site file", health, message }
+}
+
 pub async fn examine(app: &App, actor: &Actor) -> Result<Vec<Checkup>> {
     actor.require_admin()?;
     let own = app.slurm.is_none().then(|| [("Sandbox", sandbox(app)), ("GPUs", gpus(app))]);

@@ -24,10 +24,15 @@ pub const PASSWORD: &str = "Velvet-otter-compass-7";
 /// Only a broken test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// One that follows no redirect, and trusts no certificate.
+/// One that follows no redirect, and trusts no certificate. It keeps no connection: while a test blocks on a program,
+/// its client would miss that the portal has closed an idle one.
 pub fn http() -> reqwest::ClientBuilder {
     ::client::prepare_tls();
-    reqwest::Client::builder().tls_certs_only([]).redirect(reqwest::redirect::Policy::none()).no_proxy()
+    reqwest::Client::builder()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .pool_max_idle_per_host(0)
 }
 
 /// Asks until there is an answer.

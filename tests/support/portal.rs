@@ -242,7 +242,9 @@ impl Drop for Portal {
             }
         }
         if std::thread::panicking() {
-            eprintln!("The portal printed:\n{}", self.output());
+            let output = self.output();
+            let lines = Vec::from_iter(output.lines().filter(|line| !line.contains(r#""level":"INFO""#)));
+            eprintln!("The portal printed, besides its routine log:\n{}", lines.join("\n"));
         }
     }
 }

@@ -43,8 +43,11 @@ enum Command {
     Setup(setup::Options),
     /// Print a new link that makes the first admin
     SetupLink,
-    /// Check the sandbox, GPUs, mail, disk and scheduler, each with its fix; exit with 1 if something must be mended
-    Doctor,
+    /// Check the site file, sandbox, GPUs, mail, disk and scheduler, each with its fix; exit with 1 if something must be mended
+    Doctor {
+        #[arg(skip)]
+        site_fault: Option<String>,
+    },
     /// Send a mail at once, and say what the server answers
     TestMail { address: String },
     /// Put the site file, and a renewed certificate, in force without a restart
@@ -148,26 +151,34 @@ fn zone(name: &str) -> Result<Tz, &'static str> {
     known.ok_or("give a time zone's name, such as Europe/Paris or UTC")
 }
 
-/// The files are read here, since the server may not read them.
+/// The text of the site file that the portal was started with, or else of the one that it keeps.
+/// Files are read on this side, since the server may not read them.
+fn site_text(data_dir: &Path, source: String) -> anyhow::Result<String> {
+    let file = Some(source).filter(|source| !source.is_empty()).or_else(|| super::kept_site(data_dir));
+    Ok(super::load_site(file.as_deref())?.1)
+}
+
+fn doctor(data_dir: &Path) -> anyhow::Result<String> {
+    // Before `reach`, which gives up root if the portal is down.
+    let source = Portal::Running(data_dir.into()).ask(&Command::SiteSource, []).unwrap_or_default();
+    let site_fault = site_text(data_dir, source).err().map(|fault| format!("{fault:#}"));
+    Portal::reach(data_dir, None)?.ask(&Command::Doctor { site_fault }, [])
+}
+
 fn reload(data_dir: &Path) -> anyhow::Result<String> {
     let portal = Portal::reach(data_dir, None)?;
-    let source = Some(portal.ask(&Command::SiteSource, [])?).filter(|source| !source.is_empty());
-    let kept = super::kept_site(data_dir);
-    let (site, settings) = (super::load_site(source.or(kept).as_deref())?.1, data_dir.join(config::FILE));
+    let (site, settings) = (site_text(data_dir, portal.ask(&Command::SiteSource, [])?)?, data_dir.join(config::FILE));
     let https = Config::parse(&std::fs::read_to_string(&settings)?, &settings)?.https;
     portal.ask(&Command::Replace { site, pem: https.map(|https| https.given(data_dir)).transpose()?.flatten() }, [])
 }
 
 pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {
     let path = data_dir.map_or_else(|| super::default_data_dir("gpuport"), Ok)?;
-    if matches!(command, Command::Doctor) {
-        super::load_site(super::kept_site(&path).as_deref())
-            .context("mend the site file, or the portal cannot start again")?;
-    }
     let said = match command {
         Command::Setup(options) => setup::run(&path, options)?,
         Command::Backup(options) => backup::run(&path, options)?,
         Command::Restore { file } => restore::run(&path, &file)?,
+        Command::Doctor { .. } => doctor(&path)?,
         Command::Reload => reload(&path).context("the old rules stay in force")?,
         Command::ImportSacct(options) => import::run(&path, options)?,
         Command::AdoptSlurm { .. } => {

@@ -99,11 +99,18 @@ async fn import(db: &Db, file: &str, channel: &mut Channel, now: i64) -> Result<
 }
 
 /// A cluster can be examined before its portal has ever run.
-async fn examine(db: &Db, app: Option<&App>, operator: &Actor) -> Result<String> {
+async fn examine(db: &Db, app: Option<&App>, operator: &Actor, site_fault: Option<String>) -> Result<String> {
     let (site, mut lines, mut is_well) = (site(db).await?, Vec::new(), true);
-    for Checkup { part, health, message } in
-        if let Some(app) = app { doctor::examine(app, operator).await? } else { Vec::new() }
-    {
+    let mut checkups = vec![doctor::site_file(site_fault)];
+    match app {
+        Some(app) => checkups.extend(doctor::examine(app, operator).await?),
+        None if site.is_slurm() => {}
+        None => {
+            let message = format!("{DOWN} If it does not start, `journalctl -u gpuport` says why.");
+            checkups.push(Checkup { part: "Service", health: Health::Problem, message });
+        }
+    }
+    for Checkup { part, health, message } in checkups {
         is_well &= health != Health::Problem;
         lines.push(format!("{:<8} {part}: {message}", crate::db::word(health)));
     }
@@ -114,8 +121,6 @@ async fn examine(db: &Db, app: Option<&App>, operator: &Actor) -> Result<String>
                 .inspect_err(|_| is_well = false)
                 .unwrap_or_else(|why| format!("{why:#}")),
         );
-    } else if app.is_none() {
-        return Err(Error::invalid("", format!("{DOWN} If it does not start, `journalctl -u gpuport` says why.")));
     }
     if is_well {
         Ok(lines.join("\n"))
@@ -168,7 +173,7 @@ pub async fn perform(db: &Db, app: Option<&App>, command: Command, channel: &mut
         Command::MetricsToken => tokens::Service::METRICS.renew(db, &operator, now).await,
         Command::Nftables => nftables::file(db, &operator, now).await,
         Command::AdoptSlurm { since } => slurm::adopt::import(db, &operator, &cluster(db).await?, since, now).await,
-        Command::Doctor => examine(db, app, &operator).await,
+        Command::Doctor { site_fault } => examine(db, app, &operator, site_fault).await,
         Command::Verify { rebuild: false } => verify(db).await,
         Command::Verify { rebuild: true } => {
             totals::rebuild(db, site(db).await?.zone()).await?;

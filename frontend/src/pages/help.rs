@@ -59,19 +59,23 @@ fn hardware(site: &Site) -> AnyView {
     card("Hardware", Some(link("/cluster", "What is free")), [table(&columns, rows)])
 }
 
-fn limits(site: &Site) -> AnyView {
-    let (limits, own) = (&site.limits, (!site.is_slurm()).then_some(&site.executor));
+fn longest_time(site: &Site) -> String {
+    let most = site.limits.max_time;
     let others = site.partitions.values().map(|each| each.max_time).chain(site.qos.values().map(|each| each.max_time));
     let mut others = others.chain(site.gpus.values().map(|gpu| gpu.max_time)).flatten();
     let by_hours = site.qos.values().any(|each| each.max_gpu_hours.is_some());
-    let longest = match by_hours || others.any(|limit| limit < limits.max_time.min(Needs::LONGEST)) {
-        true if limits.max_time < Needs::LONGEST => format!("{}, or less by GPU, partition or QoS", limits.max_time),
+    match by_hours || others.any(|limit| limit < most.min(Needs::LONGEST)) {
+        true if most < Needs::LONGEST => format!("{most}, or less by GPU, partition or QoS"),
         true => "By GPU, partition or QoS".into(),
-        false => length(limits.max_time),
-    };
+        false => length(most),
+    }
+}
+
+fn limits(site: &Site) -> AnyView {
+    let (limits, own) = (&site.limits, (!site.is_slurm()).then_some(&site.executor));
     let all = [
         ("Default time", Some(length(limits.default_time))),
-        ("Longest time", Some(longest)),
+        ("Longest time", Some(longest_time(site))),
         ("Default memory", Some(format!("{} a CPU", memory(limits.memory_per_cpu)))),
         ("Your jobs at once", Some(grouped(limits.jobs_per_user.into()))),
         ("Of those, running", limits.running_jobs_per_user.map(|most| grouped(most.into()))),
@@ -155,12 +159,12 @@ pub fn page(site: &Site, base_url: &str) -> Page {
             code(commands),
         ],
     );
-    let main = group("stack", [first_steps(site), hardware(site), classes(site).into_any(), examples(site), own]);
+    let main = group("stack", [first_steps(site), hardware(site), classes(site).into_any(), examples(site)]);
     Page::of(
         "Help",
         [
             heading("Help", None, Some(action("/jobs/new", "New job"))),
-            group("split", [main, group("stack", [limits(site)])]),
+            group("split", [main, group("stack", [limits(site), own])]),
         ],
     )
 }

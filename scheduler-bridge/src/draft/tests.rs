@@ -161,3 +161,13 @@ fn a_script_pasted_as_the_commands_replaces_the_forms_own_ways_of_asking() {
     let expected = pasted.replace("bash\n", "bash\n#SBATCH --cpus-per-task=3\n").replace("4G\n", "4G\n\n") + "\n";
     assert_eq!(draft.script.text(), expected);
 }
+
+#[test]
+fn a_preset_with_no_gpu_keeps_one_where_every_partition_needs_it() {
+    for (site, gpus) in [("graham", "0"), ("lille", "1")] {
+        let site = Site::load(site).unwrap();
+        let chosen = start(&site, "#!/bin/bash\n#SBATCH --gpus=1\n").typing(&site, &[("preset", "venv")]);
+        assert_eq!(get(&chosen.values, "gpus"), gpus);
+        assert_eq!(get(&chosen.typing(&site, &[("preset", COMMAND)]).values, "gpus"), "1");
+    }
+}

@@ -54,7 +54,12 @@ mod tests {
             assert!(site.examples().len() > 1);
             for (title, script) in site.examples() {
                 let problems = Court::of(&site, &Standing::default(), 0).judge(&Script::read(&script, &site)).problems;
-                assert!(problems.is_empty() && script.contains("#SBATCH"), "{title}: {problems:?}\n{script}");
+                assert!(problems.is_empty(), "{title}: {problems:?}\n{script}");
+                let parts = match title.starts_with("One") {
+                    true => ["#SBATCH --time=", "\ngpuport kernel matmul --seconds 2"],
+                    false => ["#SBATCH --array=0-", "\necho Task $SLURM_ARRAY_TASK_ID"],
+                };
+                assert!(parts.iter().all(|part| script.contains(part)), "{title}:\n{script}");
             }
         }
     }
