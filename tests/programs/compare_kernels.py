@@ -44,7 +44,7 @@ def refuses(words, cause, **arrays):
 
 
 def dense():
-    for rows, inner, columns in [(1, 1, 1), (37, 5, 129), (201, 333, 3)]:
+    for rows, inner, columns in [(1, 1, 1), (37, 5, 129), (201, 333, 3), (5, 9, 8209)]:
         a, b = random.normal(size=(rows, inner)), random.normal(size=(inner, columns))
         assert gives("product a.npy b.npy", a @ b, 1e-13, a=a, b=np.asfortranarray(b))["residual"] < 1e-14
         gives("product a.npy b.npy", a @ b[:, 0], 1e-4, a=a.astype("f4"), b=b[:, 0].astype(">f4"))
@@ -86,6 +86,20 @@ def sparse_algebra():
         for layout in ["csr", "csc", "coo"]:
             sparse.save_npz("a.npz", a.asformat(layout))
             gives("spmv a.npz x.npy", a @ x, 1e-13)
+    # Out of order, with entries in one place, and with only its last values too exact for f32.
+    values, places = np.append(random.integers(1, 9, 693), random.normal(size=7)), random.integers(0, 9, 700)
+    a = sparse.csr_array((values, places, np.arange(0, 701, 7)), shape=(100, 9))
+    sparse.save_npz("a.npz", a)
+    gives("spmv a.npz x.npy", a @ np.arange(9.0), 1e-13, x=np.arange(9.0))
+    whole = dict(np.load("a.npz"))
+    for name, wrong, cause in [
+        ("indices", places + 2**32, "too large for an index"),
+        ("indices", places + 1, "do not fit"),
+        ("indptr", whole["indptr"][::-1], "do not fit"),
+        ("indptr", whole["indptr"][:-1], "do not fit"),
+    ]:
+        np.savez("a.npz", **whole | {name: wrong})
+        refuses("spmv a.npz x.npy", cause)
     a = -sparse.linalg.LaplacianNd((13, 7, 31), boundary_conditions="dirichlet").tosparse().astype(float).tocsr()
     b = random.normal(size=a.shape[0])
     sparse.save_npz("a.npz", a)

@@ -5,9 +5,13 @@ use faer::linalg::cholesky::llt;
 use faer::linalg::lu::partial_pivoting as lu;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
+use rayon::prelude::*;
 
 use super::{Element, Method};
 use crate::files::Array;
+
+/// A thread that has a band of a product to itself, at least this wide, is a twentieth faster than one that shares it all.
+const LEAST_BAND: usize = 512;
 
 fn threads() -> Par {
     if rayon::current_num_threads() == 1 { Par::Seq } else { Par::rayon(0) }
@@ -19,7 +23,13 @@ fn transpose<T: Element>(array: &Array<T>) -> MatRef<'_, T> {
 
 pub fn multiply<T: Element>(a: &Array<T>, b: &Array<T>, c: &mut Array<T>) {
     let c = MatMut::from_column_major_slice_mut(&mut c.values, b.columns(), a.rows());
-    matmul(c, Accum::Replace, transpose(b), transpose(a), T::nearest(1.0), threads());
+    let (left, right, band) = (transpose(b), transpose(a), b.columns().div_ceil(rayon::current_num_threads()));
+    if band < LEAST_BAND {
+        return matmul(c, Accum::Replace, left, right, T::nearest(1.0), threads());
+    }
+    c.par_row_chunks_mut(band)
+        .zip(left.par_row_chunks(band))
+        .for_each(|(c, left)| matmul(c, Accum::Replace, left, right, T::nearest(1.0), Par::Seq));
 }
 
 /// Nothing if Cholesky's method breaks down.

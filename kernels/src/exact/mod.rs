@@ -16,7 +16,7 @@ use fractions::{Fractions, MARGIN_BITS};
 use modular::{Matrix, balanced};
 use rayon::prelude::*;
 
-use crate::files::{self, Array, Entry, Number, shown};
+use crate::files::{self, Array, Entry, FromNumber, Number, shown};
 use crate::gpu::Gpu;
 use crate::report::{Progress, Report, timed};
 use crate::{Error, Machine, Rate, Result, Work, memory, require};
@@ -58,7 +58,7 @@ fn fraction(text: &str) -> Option<RBig> {
     Some(if exponent < 0 { RBig::from_parts(value, scale) } else { (value * scale).into() })
 }
 
-impl Entry for RBig {
+impl FromNumber for RBig {
     fn of(number: Number) -> Result<Self, &'static str> {
         match number {
             Number::Whole(value) => Ok(value.into()),
@@ -66,7 +66,9 @@ impl Entry for RBig {
             Number::Text(text) => fraction(text).ok_or("no integer, decimal or fraction"),
         }
     }
+}
 
+impl Entry for RBig {
     fn plus(self, other: Self, negated: bool) -> Self {
         if negated { self - other } else { self + other }
     }

@@ -44,17 +44,30 @@ pub enum Number<'a> {
     Text(&'a str),
 }
 
-pub trait Entry: Clone + Default {
+pub trait FromNumber: Clone + Default {
     /// The error is like “not a number”.
     fn of(number: Number) -> std::result::Result<Self, &'static str>;
+}
+
+/// An index.
+impl FromNumber for u32 {
+    #[inline]
+    fn of(number: Number) -> std::result::Result<Self, &'static str> {
+        let Number::Whole(value) = number else { return Err("not a whole number") };
+        value.try_into().map_err(|_| "negative or too large for an index")
+    }
+}
+
+pub trait Entry: FromNumber {
     fn plus(self, other: Self, negated: bool) -> Self;
 }
 
-impl<T: Real> Entry for T {
+impl<T: Real> FromNumber for T {
     #[inline]
     fn of(number: Number) -> std::result::Result<Self, &'static str> {
         let value = match number {
-            Number::Whole(value) => value as f64,
+            // A processor has no instruction for 128 bits.
+            Number::Whole(value) => i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64),
             Number::Float(value) => value,
             Number::Text(text) => match (text.parse::<f64>(), text.split_once('/')) {
                 (Ok(value), _) => value,
@@ -72,7 +85,9 @@ impl<T: Real> Entry for T {
             _ => Err("too large for f32"),
         }
     }
+}
 
+impl<T: Real> Entry for T {
     fn plus(self, other: Self, negated: bool) -> Self {
         T::nearest(self.into() + if negated { -other.into() } else { other.into() })
     }

@@ -7,7 +7,7 @@ use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOpt
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Array, Entry, Number, shown};
+use super::{Array, FromNumber, Number, shown};
 use crate::{Result, memory};
 
 fn kind(file: &NpyFile<impl io::Read>) -> Option<(TypeChar, u64)> {
@@ -18,7 +18,7 @@ pub fn is_single(file: impl io::Read) -> bool {
     NpyFile::new(file).is_ok_and(|file| matches!(kind(&file), Some((TypeChar::Float, ..=4))))
 }
 
-fn entries<Stored: Deserialize, T: Entry>(
+fn entries<Stored: Deserialize, T: FromNumber>(
     file: NpyFile<impl io::Read>,
     number: impl Fn(Stored) -> Number<'static>,
 ) -> Result<Vec<T>> {
@@ -35,7 +35,7 @@ fn entries<Stored: Deserialize, T: Entry>(
 }
 
 /// `length` is that of the whole file.
-pub fn read<T: Entry>(file: impl io::Read, length: u64) -> Result<Array<T>> {
+pub fn read<T: FromNumber>(file: impl io::Read, length: u64) -> Result<Array<T>> {
     let file = NpyFile::new(file).map_err(|cause| format!("it is no NumPy file, or is cut short ({cause})"))?;
     let (mut shape, is_fortran) =
         (Vec::from_iter(file.shape().iter().map(|size| *size as usize)), file.order() == Order::Fortran);
@@ -104,7 +104,7 @@ impl Archive {
         Ok((BufReader::with_capacity(256 << 10, member), length))
     }
 
-    pub fn array<T: Entry>(&mut self, name: &str) -> Result<Array<T>> {
+    pub fn array<T: FromNumber>(&mut self, name: &str) -> Result<Array<T>> {
         self.member(name).and_then(|(file, length)| read(file, length))
     }
 
@@ -115,7 +115,7 @@ impl Archive {
         values.map_err(|cause| format!("its array {name} is damaged ({cause})").into())
     }
 
-    pub fn only<T: Entry>(&mut self) -> Result<Array<T>> {
+    pub fn only<T: FromNumber>(&mut self) -> Result<Array<T>> {
         if self.has("format") || self.has("gpuport_sparse") {
             return Err("it is a sparse matrix, which only spmv and cg take. Save it after .toarray()".into());
         } else if self.0.len() != 1 {

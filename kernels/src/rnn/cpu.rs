@@ -5,7 +5,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use super::Task;
-use super::activation::{slope, value};
+use super::activation::{self, slope, value};
 use crate::vectorised;
 
 const LANES: usize = 16;
@@ -51,40 +51,30 @@ fn simulate_few<const WIDE: usize>(task: &Task, weights: &[f32], activations: &[
                 *weight;
         }
     }
-    let (mut last, mut next) = (vec![0.0; count * padded], vec![0.0; count * padded]);
-    let codes = codes.as_chunks::<LANES>().0.as_chunks::<WIDE>().0;
+    let [mut states, mut sums, mut powers] = [(); 3].map(|()| vec![0.0; count * padded]);
     for (step, inputs) in task.inputs.values.chunks(task.width).enumerate() {
         if step % task.steps == 0 {
-            last.fill(0.0);
+            states.fill(0.0);
         }
         shared[..inputs.len()].copy_from_slice(inputs);
-        let mut all =
-            tiled.chunks_exact(pairs).zip(codes).zip(next.as_chunks_mut::<LANES>().0.as_chunks_mut::<WIDE>().0);
-        for state in last.chunks_exact(padded) {
-            for ((weights, codes), values) in all.by_ref().take(tiles) {
+        let (mut rest, mut places) = (&tiled[..], sums.as_chunks_mut::<LANES>().0.as_chunks_mut::<WIDE>().0.iter_mut());
+        for network in 0..count {
+            for sums in places.by_ref().take(tiles) {
+                let (weights, state);
+                ((weights, rest), state) = (rest.split_at(pairs), &states[network * padded..]);
                 let [even, odd] =
                     add(add([[Lanes::default(); WIDE]; 2], &weights[own..], &shared), &weights[..own], state);
-                for part in 0..WIDE {
-                    values[part] = value_of_each(codes[part], even[part], odd[part]);
-                }
+                *sums = std::array::from_fn(|part| std::array::from_fn(|lane| even[part].0[lane] + odd[part].0[lane]));
             }
         }
+        activation::values(&codes, &sums, &mut powers, &mut states);
         for output in 0..task.outputs {
             for network in 0..count {
-                outputs[network * task.outputs_each() + step * task.outputs + output] = next[network * padded + output];
+                outputs[network * task.outputs_each() + step * task.outputs + output] =
+                    states[network * padded + output];
             }
         }
-        std::mem::swap(&mut last, &mut next);
     }
-}
-
-#[inline(always)]
-fn value_of_each(codes: [i32; LANES], even: Lanes, odd: Lanes) -> [f32; LANES] {
-    let mut values = [0.0; LANES];
-    for lane in 0..LANES {
-        values[lane] = value(codes[lane], even.0[lane] + odd.0[lane]);
-    }
-    values
 }
 
 pub fn simulate(task: &Task, weights: &[f32], activations: &[u8], outputs: &mut [f32]) {

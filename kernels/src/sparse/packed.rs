@@ -3,6 +3,7 @@
 //! nothing. Rows that are far longer than their neighbours have the rest in a tail.
 
 use std::io::{self, Seek, Write};
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -11,6 +12,8 @@ use crate::files::numpy::{Archive, NewArchive};
 
 pub const ROWS: usize = 32;
 const VERSION: u64 = 1;
+/// In a slice with no offsets. Finding them takes the square of their number.
+const MOST_DIAGONALS: usize = 4096;
 
 /// A row, a column and a value.
 pub type Triplet = (u32, u32, f64);
@@ -37,6 +40,7 @@ pub struct Packed {
 
 #[derive(Default)]
 struct Slice {
+    entries: usize,
     width: usize,
     bases: Vec<i32>,
     offsets: Vec<u8>,
@@ -53,11 +57,14 @@ impl Slice {
             |entry: &Triplet| entry.1 as i32 - (entry.0 as usize % ROWS) as i32,
         );
         let slots = rows.iter().map(|row| row.len()).max().unwrap_or(0).min(2 * entries.len() / ROWS + 2);
-        let mut diagonals = Vec::from_iter(entries.iter().map(diagonal));
-        diagonals.sort_unstable();
-        diagonals.dedup();
-        let is_inside = diagonals.iter().all(|first| *first >= 0 && *first as usize + ROWS <= columns);
-        if is_inside && diagonals.len() <= slots + slots / 4 {
+        let mut diagonals = Vec::new();
+        let are_few = entries.iter().map(diagonal).all(|first| {
+            if let Err(place) = diagonals.binary_search(&first) {
+                diagonals.insert(place, first);
+            }
+            diagonals.len() <= (slots + slots / 4).min(MOST_DIAGONALS)
+        });
+        if are_few && diagonals.iter().all(|first| *first >= 0 && *first as usize + ROWS <= columns) {
             let mut values = vec![0.0; diagonals.len() * ROWS];
             entries.iter().for_each(|entry| {
                 values[diagonals.partition_point(|other| *other < diagonal(entry)) * ROWS + lane(entry)] = entry.2
@@ -93,41 +100,60 @@ pub fn offset<const WIDTH: usize>(offsets: &[u8], place: usize) -> usize {
     u32::from_le_bytes(bytes) as usize
 }
 
-impl Packed {
-    /// Entries that stand in one place are added up.
-    pub fn of([rows, columns]: [usize; 2], mut entries: Vec<Triplet>) -> Self {
-        if !entries.is_sorted_by_key(|entry| (entry.0, entry.1)) {
-            entries.par_sort_unstable_by(|one, other| {
-                (one.0, one.1).cmp(&(other.0, other.1)).then(one.2.total_cmp(&other.2))
-            });
+/// Puts entries in order, and adds up those that stand in one place.
+fn tidy(entries: &mut Vec<Triplet>) {
+    if entries.is_sorted_by(|one, next| (one.0, one.1) < (next.0, next.1)) {
+        return;
+    }
+    entries.sort_unstable_by(|one, other| (one.0, one.1).cmp(&(other.0, other.1)).then(one.2.total_cmp(&other.2)));
+    entries.dedup_by(|later, first| {
+        let is_same = (later.0, later.1) == (first.0, first.1);
+        first.2 += if is_same { later.2 } else { 0.0 };
+        is_same
+    });
+}
+
+impl Values {
+    fn extend(&mut self, more: &[f64]) {
+        match self {
+            Self::Double(values) => values.extend(more),
+            Self::Single(values) if more.iter().all(|value| f64::from(*value as f32) == *value) => {
+                values.extend(more.iter().map(|value| *value as f32))
+            }
+            Self::Single(values) => {
+                *self = Self::Double(values.iter().copied().map(f64::from).chain(more.iter().copied()).collect())
+            }
         }
-        entries.dedup_by(|later, first| {
-            let is_same = (later.0, later.1) == (first.0, first.1);
-            first.2 += if is_same { later.2 } else { 0.0 };
-            is_same
-        });
-        let is_single = entries.iter().all(|entry| f64::from(entry.2 as f32) == entry.2);
-        let values = if is_single { Values::Single(Vec::new()) } else { Values::Double(Vec::new()) };
-        let (slices, bases, offsets, tail, tail_values) = Default::default();
-        let mut this =
-            Self { rows, columns, entries: entries.len(), slices, bases, offsets, values, tail, tail_values };
-        let (count, start) =
-            (rows.div_ceil(ROWS), |slice: usize| entries.partition_point(|entry| (entry.0 as usize) < slice * ROWS));
-        for first in (0..=count).step_by(4096) {
-            let some: Vec<_> = (first..(count + 1).min(first + 4096))
-                .into_par_iter()
-                .map(|slice| Slice::of(&entries[start(slice)..start(slice + 1)], columns))
-                .collect();
-            for slice in some {
+    }
+}
+
+impl Packed {
+    pub fn of(shape: [usize; 2], mut entries: Vec<Triplet>) -> Self {
+        entries.par_sort_unstable_by_key(|entry| entry.0 as usize / ROWS);
+        let start = |row| entries.partition_point(|entry| (entry.0 as usize) < row);
+        Self::by_rows(shape, |rows| entries[start(rows.start)..start(rows.end)].into())
+    }
+
+    /// `within` gives the entries of one slice's rows, in any order. Those that stand in one place are added up.
+    pub fn by_rows([rows, columns]: [usize; 2], within: impl Fn(Range<usize>) -> Vec<Triplet> + Sync) -> Self {
+        let (entries, slices, bases, offsets, tail, tail_values) = Default::default();
+        let values = Values::Single(Vec::new());
+        let mut this = Self { rows, columns, entries, slices, bases, offsets, values, tail, tail_values };
+        let slice = |index: usize| {
+            let mut entries = within(rows.min(index * ROWS)..rows.min((index + 1) * ROWS));
+            tidy(&mut entries);
+            Slice { entries: entries.len(), ..Slice::of(&entries, columns) }
+        };
+        let count = rows.div_ceil(ROWS) + 1;
+        for first in (0..count).step_by(4096) {
+            for slice in (first..count.min(first + 4096)).into_par_iter().map(slice).collect::<Vec<_>>() {
+                this.entries += slice.entries;
                 this.slices.push(
                     [this.bases.len(), this.offsets.len(), this.tail.len(), slice.width].map(|number| number as u64),
                 );
                 this.bases.extend(slice.bases);
                 this.offsets.extend(slice.offsets);
-                match &mut this.values {
-                    Values::Single(values) => values.extend(slice.values.iter().map(|value| *value as f32)),
-                    Values::Double(values) => values.extend(slice.values),
-                }
+                this.values.extend(&slice.values);
                 this.tail.extend(slice.tail.iter().map(|entry| [entry.0, entry.1]));
                 this.tail_values.extend(slice.tail.iter().map(|entry| entry.2));
             }

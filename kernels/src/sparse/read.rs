@@ -20,35 +20,39 @@ fn check(shape: [usize; 2], entries: usize) -> Result<()> {
 
 fn from_scipy(archive: &mut Archive) -> Result<Packed> {
     let format = archive.own::<Vec<u8>>("format").map_err(|_| "it is no sparse matrix of SciPy's")?.concat();
-    let mut indexes = |name| {
-        archive
-            .array::<f64>(name)
-            .map(|array| Vec::from_iter(array.values.into_iter().map(|index| index as i64 as u32)))
-    };
+    let mut indexes = |name| archive.array::<u32>(name).map(|array| array.values);
     let [rows, columns] = indexes("shape")?[..] else { return Err("it is no matrix".into()) };
     let (outer, inner) = match &format[..] {
         b"coo" => (indexes("row")?, indexes("col")?),
-        b"csr" | b"csc" => {
-            let (starts, inner) = (indexes("indptr")?, indexes("indices")?);
-            let outer = starts
-                .windows(2)
-                .zip(0..)
-                .flat_map(|(pair, index)| std::iter::repeat_n(index, pair[1].saturating_sub(pair[0]) as usize));
-            (outer.take(inner.len() + 1).collect(), inner)
-        }
+        b"csr" | b"csc" => (indexes("indptr")?, indexes("indices")?),
         other => return Err(format!("its format is {}. Save it after .tocsr()", String::from_utf8_lossy(other)).into()),
     };
     let (shape, values) = ([rows as usize, columns as usize], archive.array::<f64>("data")?.values);
     check(shape, values.len())?;
-    let (at_rows, at_columns) = if format == b"csc" { (inner, outer) } else { (outer, inner) };
     let fits = |indexes: &[u32], size| indexes.len() == values.len() && indexes.iter().all(|index| *index < size);
-    if !fits(&at_rows, rows) || !fits(&at_columns, columns) {
-        return Err("its indexes do not fit its shape".into());
-    }
-    Ok(Packed::of(
-        shape,
-        at_rows.into_iter().zip(at_columns).zip(values).map(|((row, column), value)| (row, column, value)).collect(),
-    ))
+    let starts = |lines: u32| {
+        outer.len() == lines as usize + 1
+            && outer.is_sorted()
+            && [outer[0], outer[lines as usize]].map(|at| at as usize) == [0, values.len()]
+    };
+    let (inner, values) = (&inner, &values);
+    let line = |line: usize| {
+        (outer[line] as usize..outer[line + 1] as usize).map(move |at| (line as u32, inner[at], values[at]))
+    };
+    Ok(match &format[..] {
+        b"csr" if starts(rows) && fits(inner, columns) => Packed::by_rows(shape, |rows| {
+            let mut entries = Vec::with_capacity((outer[rows.end] - outer[rows.start]) as usize);
+            rows.for_each(|row| entries.extend(line(row)));
+            entries
+        }),
+        b"csc" if starts(columns) && fits(inner, rows) => {
+            Packed::of(shape, (0..shape[1]).flat_map(line).map(|(column, row, value)| (row, column, value)).collect())
+        }
+        b"coo" if fits(&outer, rows) && fits(inner, columns) => {
+            Packed::of(shape, (0..values.len()).map(|at| (outer[at], inner[at], values[at])).collect())
+        }
+        _ => return Err("its indexes do not fit its shape".into()),
+    })
 }
 
 fn from_market(market: Market<impl std::io::BufRead>) -> Result<Packed> {
