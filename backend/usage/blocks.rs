@@ -77,7 +77,7 @@ pub struct Packed {
 }
 
 pub async fn kinds(db: &mut Connection) -> Result<Kinds> {
-    Ok(settings::get(db, KINDS_SETTING).await?.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default())
+    Kinds::stored(settings::get(db, KINDS_SETTING).await?)
 }
 
 impl Change {

@@ -31,9 +31,8 @@ pub fn pack(cells: &[(Key, Amounts)]) -> Vec<u8> {
     bytes
 }
 
-/// Returns what follows the first block.
 #[inline]
-fn unpack_first<'a>(bytes: &'a [u8], take: &mut impl FnMut(Key, &Amounts)) -> Option<&'a [u8]> {
+fn try_unpack<'a>(bytes: &'a [u8], take: &mut impl FnMut(Key, &Amounts)) -> Option<&'a [u8]> {
     let (count, rest) = bytes.split_first_chunk()?;
     let (widths, cells) =
         rest.split_first_chunk::<FIELDS>().filter(|(widths, _)| widths.iter().all(|width| *width <= 8))?;
@@ -52,12 +51,17 @@ fn unpack_first<'a>(bytes: &'a [u8], take: &mut impl FnMut(Key, &Amounts)) -> Op
     Some(rest)
 }
 
+/// Returns what follows the first block.
+#[inline]
+pub fn unpack_one<'a>(bytes: &'a [u8], take: &mut impl FnMut(Key, &Amounts)) -> Result<&'a [u8]> {
+    Ok(try_unpack(bytes, take).context("the totals are damaged; run `gpuport admin verify --rebuild`")?)
+}
+
 /// Of any number of blocks, one after another.
 #[inline]
 pub fn unpack(mut bytes: &[u8], mut take: impl FnMut(Key, &Amounts)) -> Result {
     while !bytes.is_empty() {
-        bytes =
-            unpack_first(bytes, &mut take).context("the totals are damaged; run `gpuport admin verify --rebuild`")?;
+        bytes = unpack_one(bytes, &mut take)?;
     }
     Ok(())
 }

@@ -69,6 +69,10 @@ pub struct Kind {
 pub struct Kinds(pub Vec<Kind>);
 
 impl Kinds {
+    pub fn stored(json: Option<String>) -> Result<Self> {
+        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
+    }
+
     /// To the sum of all charges, and to that of those which were debited.
     pub fn add_charge(&self, [all, debited]: &mut [i64; 2], key: Key, amounts: &Amounts) {
         *all += amounts.charged_gpu_seconds;

@@ -7,11 +7,11 @@ use frontend::data::{Amounts, Dimension, Grain, Period};
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Row};
 
-use super::blocks::{self, Detail, Span};
-use super::cells::unpack;
+use super::blocks::{self, Detail, KINDS_SETTING, Span};
+use super::cells::{unpack, unpack_one};
 use super::scope::Scope;
 use super::split::{self, History, Key, Kinds, Use};
-use super::totals;
+use super::totals::{self, ZONE_SETTING};
 use crate::app::App;
 use crate::clock;
 use crate::db::{Connection, gathered};
@@ -42,15 +42,16 @@ fn terms(periods: &[Period], today: NaiveDate) -> HashMap<Span, (u32, i64)> {
     for (index, period) in (0..).zip(periods) {
         for part in Grain::Month.cut(*period) {
             let month = Grain::Month.around(part.from);
-            let days = month.from.iter_days().take(month.days() as usize);
-            let (within, without) = days.partition::<Vec<_>, _>(|day| (part.from..=part.to).contains(day));
-            let cost = |days: &[NaiveDate]| days.iter().filter(|day| **day <= today).count() as i64;
-            let is_alone = periods.iter().filter(|other| other.from <= month.to && other.to >= month.from).count() == 1;
-            if without.is_empty() || (MONTH_COST + cost(&without) < cost(&within) && is_alone) {
+            let days = |first: NaiveDate, last| first.iter_days().take_while(move |day| *day <= last);
+            let cost = |period: Period| Period { to: period.to.min(today), ..period }.days().max(0);
+            let is_alone =
+                || periods.iter().filter(|other| other.from <= month.to && other.to >= month.from).count() == 1;
+            if part == month || (MONTH_COST + cost(month) - cost(part) < cost(part) && is_alone()) {
                 terms.insert(Span::month(month.from), (index, 1));
-                terms.extend(without.into_iter().map(|day| (Span::day(day), (index, -1))));
+                let without = days(month.from, month.to).filter(|day| !(part.from..=part.to).contains(day));
+                terms.extend(without.map(|day| (Span::day(day), (index, -1))));
             } else {
-                terms.extend(within.into_iter().map(|day| (Span::day(day), (index, 1))));
+                terms.extend(days(part.from, part.to).map(|day| (Span::day(day), (index, 1))));
             }
         }
     }
@@ -121,16 +122,21 @@ impl Adder<'_> {
 impl<'a> Totals<'a> {
     /// `zone` is where days begin.
     pub async fn open(db: &'a mut Connection, scope: &Scope, zone: Tz, now: i64) -> Result<Self> {
-        let (kinds, in_blocks) = (blocks::kinds(db).await?, totals::zone(db).await? == zone);
-        let mut this = Self { db, kinds, zone, in_blocks, now, loose: Vec::new() };
-        let running = format!(
-            "{} FROM jobs j CROSS JOIN attempts a ON a.job_id = j.id AND a.ended_at IS NULL WHERE j.state = 'RUNNING' AND {}",
+        // One query, since each costs more to send than to answer.
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT (SELECT value FROM settings WHERE name = ?), (SELECT value FROM settings WHERE name = ?),
+                (SELECT '[' || coalesce(group_concat('[' || sign || ',' || uses || ']'), '') || ']' FROM usage_pending),
+                ({} FROM jobs j CROSS JOIN attempts a ON a.job_id = j.id AND a.ended_at IS NULL
+                    WHERE j.state = 'RUNNING' AND {})",
             split::select(),
             scope.condition("j")
-        );
-        let running: Vec<Use> = gathered(this.db, sqlx::query(AssertSqlSafe(running))).await?;
-        let pending = if in_blocks { totals::pending(this.db, usize::MAX).await? } else { Vec::new() };
-        for (_, sign, uses) in pending.into_iter().chain([(0, 1, running)]) {
+        )));
+        let (kinds, stamp, pending, running): (Option<String>, Option<String>, String, String) =
+            query.bind(KINDS_SETTING).bind(ZONE_SETTING).fetch_one(&mut *db).await?;
+        let (kinds, in_blocks) = (Kinds::stored(kinds)?, totals::zone_named(stamp).unwrap_or(Tz::UTC) == zone);
+        let mut this = Self { db, kinds, zone, in_blocks, now, loose: Vec::new() };
+        let pending: Vec<(i64, Vec<Use>)> = if in_blocks { serde_json::from_str(&pending)? } else { Vec::new() };
+        for (sign, uses) in pending.into_iter().chain([(1, serde_json::from_str(&running)?)]) {
             let days = this.split(scope, &uses, sign);
             this.loose.extend(days);
         }
@@ -155,22 +161,31 @@ impl<'a> Totals<'a> {
             _ => (Vec::new(), None),
         };
         // Fetching a row costs more than adding up its cells.
-        let query = sqlx::query(match projects {
-            None => "SELECT span, CAST(group_concat(cells, '') AS BLOB) FROM usage_blocks
-                 WHERE detail = ?1 AND span IN (SELECT value FROM json_each(?2)) GROUP BY span",
-            Some(_) => {
-                "SELECT span, cells FROM usage_blocks INDEXED BY usage_blocks_by_span
-                 WHERE detail = ?1 AND span IN (SELECT value FROM json_each(?2)) AND project_id IN (SELECT value FROM json_each(?3)
-                    UNION ALL SELECT project_id FROM json_each(?4) CROSS JOIN usage_users ON user_id = value)"
+        let (detail, spans) = (detail(scope, adder.by) as u8, serde_json::to_string(&Vec::from_iter(terms.keys()))?);
+        let Some(projects) = projects else {
+            let query = sqlx::query(
+                "SELECT span, CAST(group_concat(cells, '') AS BLOB) FROM usage_blocks
+                 WHERE detail = ? AND span IN (SELECT value FROM json_each(?)) GROUP BY span",
+            );
+            let mut rows = query.bind(detail).bind(spans).fetch(&mut *self.db);
+            while let Some(row) = rows.try_next().await? {
+                let term = terms[&Span(row.try_get(0)?)];
+                unpack(row.try_get(1)?, |key, amounts| adder.add(term, key, amounts))?;
             }
-        });
-        let query =
-            query.bind(detail(scope, adder.by) as u8).bind(serde_json::to_string(&Vec::from_iter(terms.keys()))?);
-        let mut rows =
-            query.bind(serde_json::to_string(&projects)?).bind(serde_json::to_string(&users)?).fetch(&mut *self.db);
-        while let Some(row) = rows.try_next().await? {
-            let term = terms[&Span(row.try_get(0)?)];
-            unpack(row.try_get(1)?, |key, amounts| adder.add(term, key, amounts))?;
+            return Ok(());
+        };
+        let query = sqlx::query(
+            "SELECT json_group_array(span), CAST(coalesce(group_concat(cells, ''), '') AS BLOB)
+             FROM usage_blocks INDEXED BY usage_blocks_by_span
+             WHERE detail = ? AND span IN (SELECT value FROM json_each(?)) AND project_id IN (SELECT value FROM json_each(?)
+                UNION ALL SELECT project_id FROM json_each(?) CROSS JOIN usage_users ON user_id = value)",
+        );
+        let query = query.bind(detail).bind(spans).bind(serde_json::to_string(&projects)?);
+        let row = query.bind(serde_json::to_string(&users)?).fetch_one(&mut *self.db).await?;
+        let mut blocks = row.try_get(1)?;
+        for span in serde_json::from_str::<Vec<i32>>(row.try_get(0)?)? {
+            let term = terms[&Span(span)];
+            blocks = unpack_one(blocks, &mut |key, amounts| adder.add(term, key, amounts))?;
         }
         Ok(())
     }

@@ -19,14 +19,18 @@ use crate::db::{Connection, Db, settings};
 use crate::error::Result;
 use crate::jobs::index;
 
-const ZONE_SETTING: &str = "totals_zone";
+pub(super) const ZONE_SETTING: &str = "totals_zone";
 /// Attempts in one fold, about.
 const FOLD: usize = 10_000;
 const EVER: std::ops::Range<i64> = i64::MIN..i64::MAX;
 
 /// The zone that they were made for, unless they have never been.
 pub async fn stamped(db: &mut Connection) -> Result<Option<Tz>> {
-    Ok(settings::get(db, ZONE_SETTING).await?.and_then(|name| name.parse().ok()))
+    Ok(zone_named(settings::get(db, ZONE_SETTING).await?))
+}
+
+pub(super) fn zone_named(stamp: Option<String>) -> Option<Tz> {
+    stamp?.parse().ok()
 }
 
 pub async fn zone(db: &mut Connection) -> Result<Tz> {
@@ -44,7 +48,7 @@ pub async fn count(db: &mut Connection, attempts: RangeInclusive<i64>, sign: i64
 }
 
 /// The oldest rows, up to about `most` attempts, each with its id and sign.
-pub(super) async fn pending(db: &mut Connection, most: usize) -> Result<Vec<(i64, i64, Vec<Use>)>> {
+async fn pending(db: &mut Connection, most: usize) -> Result<Vec<(i64, i64, Vec<Use>)>> {
     let (mut rows, mut found, mut count) =
         (sqlx::query("SELECT id, sign, uses FROM usage_pending ORDER BY id").fetch(db), Vec::new(), 0);
     while count < most

@@ -55,7 +55,9 @@ impl GpuSeconds {
         match (hundredths, self.0) {
             (0, 1..) => "<0.01".into(),
             (0, ..=-1) => "−0.01".into(),
-            _ => format!("{sign}{}.{:02}", grouped(hundredths / 100), hundredths % 100),
+            // The leading 1 keeps a zero that follows it.
+            _ => [sign, &grouped(hundredths / 100), ".", &itoa::Buffer::new().format(100 + hundredths % 100)[1..]]
+                .concat(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What can be asked for: as data, as the fields of its form, and in words.
 
 use chrono::NaiveDate;
+use chrono::format::{Fixed, Item, Numeric, Pad};
 use scheduler_bridge::network::Opening;
 use scheduler_bridge::rules::Raise;
 use scheduler_bridge::units::{GpuSeconds, JobId, Minutes};
@@ -97,7 +98,16 @@ pub fn typed_hours(amount: GpuSeconds) -> String {
 }
 
 pub fn day(date: NaiveDate) -> String {
-    date.format("%-d %b %Y").to_string()
+    const PATTERN: [Item; 5] = [
+        Item::Numeric(Numeric::Day, Pad::None),
+        Item::Literal(" "),
+        Item::Fixed(Fixed::ShortMonthName),
+        Item::Literal(" "),
+        Item::Numeric(Numeric::Year, Pad::Zero),
+    ];
+    let mut text = String::with_capacity(11);
+    let _ = date.format_with_items(PATTERN.iter()).write_to(&mut text);
+    text
 }
 
 fn text(value: Option<impl ToString>) -> String {

@@ -3,8 +3,9 @@
 use chrono::{Days, NaiveDate};
 use leptos::prelude::*;
 
-use super::chart::{Axis, Marks};
-use super::filters::jobs_of;
+use super::chart::Axis;
+use super::filters::JobsDuring;
+use super::marks::Marks;
 use crate::data::{Allocation, BurnDown, Measure, Period, Project, day};
 use crate::frame::frame;
 
@@ -21,14 +22,13 @@ pub fn burn_down(project: &Project, allocation: &Allocation, BurnDown { from, le
     };
     let (mut marks, mut before) = (Marks::default(), (0.0, allocation.granted.0));
     line(&mut marks, "even", before, (1.0, 0));
-    let step = left.len().div_ceil(POINTS).max(1);
+    let (step, jobs) = (left.len().div_ceil(POINTS).max(1), JobsDuring::new([("project", project.name.clone())]));
     for (first, amounts) in (0..).step_by(step).zip(left.chunks(step)) {
         let period = Period { from: *from + Days::new(first), to: *from + Days::new(first + amounts.len() as u64 - 1) };
         let point = (end_of(period.to), amounts[amounts.len() - 1]);
         line(&mut marks, "course", before, point);
-        let words = [day(period.to), format!("{} {} left", axis.unit.show(point.1.max(0)), axis.unit.name)];
-        let jobs = jobs_of(period.fields().into_iter().chain([("project", project.name.clone())]));
-        marks.strip([before.0, point.0 - before.0], &jobs, &words);
+        let words = [day(period.to), [&axis.unit.show(point.1.max(0)), " ", axis.unit.name, " left"].concat()];
+        marks.strip([before.0, point.0 - before.0], &jobs.of(period), &words);
         before = point;
     }
     let mut legend = vec![("course".into(), "Left".into()), ("even".into(), "If spent evenly".to_owned())];

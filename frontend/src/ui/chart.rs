@@ -1,18 +1,12 @@
 //! Charts, in SVG. Widths are percentages, so the bars stretch while the text keeps its size.
 
-use std::fmt::Write;
-
-use html_escape::encode_double_quoted_attribute as escaped;
 use leptos::prelude::*;
 use scheduler_bridge::units::{GpuSeconds, grouped};
 
 use super::allocation::meter;
-use super::filters::jobs_of;
+use super::filters::JobsDuring;
+use super::marks::{Marks, PLOT_HEIGHT, Piece, TOP, percent, px};
 use crate::data::{Amounts, Grain, Measure, Period, Usage, day};
-
-const TOP: f64 = 10.0;
-const PLOT_HEIGHT: f64 = 170.0;
-const LINE_HEIGHT: usize = 17;
 
 /// What amounts are counted in.
 #[derive(Clone, Copy)]
@@ -52,69 +46,6 @@ pub(super) struct Axis {
     lines: i64,
 }
 
-/// A number with so many decimals. A chart has hundreds, and a float takes ten times as long to write.
-struct Fixed(f64, u32, &'static str);
-
-impl std::fmt::Display for Fixed {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (&Self(value, decimals, unit), scale) = (self, 10_u64.pow(self.1));
-        let (sign, digits) = (if value < 0.0 { "-" } else { "" }, (value.abs() * scale as f64).round() as u64);
-        write!(out, "{sign}{}.{:02$}{unit}", digits / scale, digits % scale, decimals as usize)
-    }
-}
-
-fn px(value: f64) -> Fixed {
-    Fixed(value, 1, "")
-}
-
-fn percent(share: f64) -> Fixed {
-    Fixed(100.0 * share, 2, "%")
-}
-
-/// What is drawn on a chart. It is written as text, since that many components would take most of a page's time.
-#[derive(Default)]
-pub(super) struct Marks {
-    shapes: String,
-    strips: String,
-}
-
-impl Marks {
-    /// In the middle of its slot.
-    fn bar(&mut self, colour: usize, [left, slot]: [f64; 2], [top, bottom]: [f64; 2]) {
-        let (x, width, y, height) = (percent(left + 0.14 * slot), percent(0.72 * slot), px(top), px(bottom - top));
-        let _ =
-            write!(self.shapes, r#"<rect class="series-{colour}" x="{x}" width="{width}" y="{y}" height="{height}"/>"#);
-    }
-
-    pub fn line(&mut self, class: &'static str, [x1, x2]: [f64; 2], [y1, y2]: [f64; 2]) {
-        let (x1, y1, x2, y2) = (percent(x1), px(y1), percent(x2), px(y2));
-        let _ = write!(self.shapes, r#"<line class="{class}" x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"/>"#);
-    }
-
-    /// A strip of the chart that leads to its jobs, and shows its `lines` on hover or focus. Those stand clear of it.
-    pub fn strip(&mut self, [left, width]: [f64; 2], href: &str, lines: &[String]) {
-        let size = 7 * lines.iter().map(|line| line.chars().count()).max().unwrap_or(0) as i64 + 16;
-        let (side, start) = if left < 0.5 { ("100%", -size) } else { ("0", 0) };
-        let (label, height, x, width) =
-            (lines.join(". "), LINE_HEIGHT * lines.len() + 10, percent(left), percent(width));
-        let _ = write!(
-            self.strips,
-            r#"<a href="{}" aria-label="{}"><rect class="slot" x="{x}" width="{width}" y="{TOP}" height="{PLOT_HEIGHT}"/>"#,
-            escaped(href),
-            escaped(&label)
-        );
-        let _ = write!(
-            self.strips,
-            r#"<svg class="tip" x="{side}" y="4"><rect x="{start}" width="{size}" height="{height}" rx="6"/>"#
-        );
-        for (row, line) in (1..).zip(lines) {
-            let _ =
-                write!(self.strips, r#"<text x="{}" y="{}">{}</text>"#, start + 8, LINE_HEIGHT * row, escaped(line));
-        }
-        self.strips += "</svg></a>";
-    }
-}
-
 /// Short enough for an axis.
 fn brief(number: i64) -> String {
     match number {
@@ -145,7 +76,7 @@ impl Axis {
         legend: Vec<(String, String)>,
     ) -> AnyView {
         let grid = (0..=self.lines).map(|line| {
-            let level = px(TOP + PLOT_HEIGHT * (1.0 - line as f64 / self.lines as f64)).to_string();
+            let level = px(TOP + PLOT_HEIGHT * (1.0 - line as f64 / self.lines as f64)).text();
             view! {
                 <line x2="100%" y1=level.clone() y2=level.clone() />
                 <text class="level" x="-8" y=level>
@@ -155,7 +86,7 @@ impl Axis {
         });
         let labels = labels.into_iter().map(|(at, label)| {
             view! {
-                <text class="period" x=percent(at).to_string() y="200">
+                <text class="period" x=percent(at).text() y="200">
                     {label}
                 </text>
             }
@@ -168,7 +99,7 @@ impl Axis {
                 <svg height="206" role="group" aria-label=label>
                     {grid.collect_view()}
                     {labels.collect_view()}
-                    <g inner_html=marks.shapes + &marks.strips></g>
+                    <g inner_html=marks.finish()></g>
                 </svg>
                 <ul class="legend">{legend.collect_view()}</ul>
             </figure>
@@ -185,23 +116,27 @@ fn name(period: Period, per: Grain) -> String {
     }
 }
 
+/// Short enough for a tip.
+fn cut(name: &str) -> &str {
+    name.char_indices().nth(22).map_or(name, |(end, _)| &name[..end])
+}
+
 /// Each series has its colour, its name, and an amount for each of the periods.
 fn stacked(usage: &Usage, measure: Measure, what: &str, series: Vec<(usize, String, Vec<i64>)>) -> AnyView {
     let count = usage.periods.len();
     let total = |period: usize| series.iter().map(|(.., values)| values[period]).sum::<i64>();
     let (axis, slot) = (Axis::to((0..count).map(total).max().unwrap_or(0), measure), 1.0 / count as f64);
-    let mut marks = Marks::default();
+    let (mut marks, jobs) = (Marks::default(), JobsDuring::new(usage.filters.iter().cloned()));
     for index in (0..count).filter(|index| total(*index) > 0) {
         let (period, left, mut below) = (usage.periods[index].0, index as f64 * slot, 0);
-        let mut lines = vec![name(period, usage.per), format!("{} {}", axis.unit.show(total(index)), axis.unit.name)];
+        let mut lines = vec![name(period, usage.per), [&axis.unit.show(total(index)), " ", axis.unit.name].concat()];
         for (colour, name, values) in series.iter().filter(|(.., values)| values[index] > 0) {
             let (bottom, top) = (axis.y(below), axis.y(below + values[index]));
             below += values[index];
-            let name = String::from_iter(name.chars().take(22));
-            lines.extend((series.len() > 1).then(|| format!("{name}: {}", axis.unit.show(values[index]))));
+            lines.extend((series.len() > 1).then(|| [cut(name), ": ", &axis.unit.show(values[index])].concat()));
             marks.bar(*colour, [left, slot], [top, bottom]);
         }
-        marks.strip([left, slot], &jobs_of(usage.filters.iter().cloned().chain(period.fields())), &lines);
+        marks.strip([left, slot], &jobs.of(period), &lines);
     }
     // Counted back from the last, and sparse enough for a phone.
     let pattern = if usage.range.days() > 366 {

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 use super::form::hidden;
 use super::table::query_with;
 use crate::Form;
-use crate::data::{Dimension, Facts};
+use crate::data::{Dimension, Facts, Period};
 
 /// The site's GPU types, partitions and QoS.
 pub type Choices = [Vec<String>; 3];
@@ -35,6 +35,19 @@ pub fn kept<'a>(form: &'a Form, names: &'a [&'static str]) -> impl Iterator<Item
 pub fn jobs_of(filters: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let filters = std::collections::BTreeMap::from_iter(filters);
     format!("/jobs?everyone=true&{}", serde_urlencoded::to_string(filters).unwrap_or_default())
+}
+
+/// The same for each of many periods. The filters name no days.
+pub struct JobsDuring(String);
+
+impl JobsDuring {
+    pub fn new(filters: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+        Self(jobs_of(filters).trim_end_matches('&').into())
+    }
+
+    pub fn of(&self, Period { from, to }: Period) -> String {
+        [&self.0, "&from=", &from.to_string(), "&to=", &to.to_string()].concat()
+    }
 }
 
 /// Links to the same table in each format. With no `fields`, it has this page's filters.

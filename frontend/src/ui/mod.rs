@@ -7,6 +7,7 @@ pub mod field;
 pub mod filters;
 pub mod form;
 pub mod jobs;
+mod marks;
 pub mod plots;
 pub mod requests;
 pub mod screen;

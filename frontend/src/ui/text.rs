@@ -4,7 +4,7 @@ use chrono::Datelike;
 use leptos::prelude::*;
 use scheduler_bridge::units::{MebiBytes, Minutes, grouped};
 
-use crate::data::Time;
+use crate::data::{Time, day};
 use crate::frame::frame;
 
 /// As short as stays unambiguous: the clock alone for today, and the year only if it is another.
@@ -31,7 +31,7 @@ pub fn when(at: Time) -> AnyView {
 }
 
 pub fn date(at: Time) -> String {
-    at.with_timezone(&frame().site_zone).format("%-d %b %Y").to_string()
+    day(at.with_timezone(&frame().site_zone).date_naive())
 }
 
 /// The last day of a span that ends at midnight.
