@@ -45,6 +45,13 @@ async fn a_script_finds_its_variables_its_folders_and_its_steps() {
 }
 
 #[tokio::test]
+async fn a_job_and_its_steps_may_have_huge_pages() {
+    let (portal, _) = Portal::with_admin(Setup::default()).await;
+    let ask = "grep THP_enabled /proc/self/status";
+    assert_eq!(portal.api("admin").run(&format!("{ask}; srun {ask}")).await.1, "THP_enabled:\t1\n".repeat(2));
+}
+
+#[tokio::test]
 async fn modules_load_in_plain_and_login_shells() {
     let (portal, _) = Portal::with_admin(Setup::default()).await;
     let api = portal.api("admin");

@@ -71,6 +71,9 @@ pub fn run() -> Result<ExitCode> {
     let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
     let step =
         |name, outcome: Result<ExitCode, _>| outcome.unwrap_or_else(|error| client::complain(name, error).into());
+    if std::env::var_os("SLURM_JOB_ID").is_some() {
+        scheduler_bridge::embedded::allow_huge_pages();
+    }
     // Inside a job, the program also stands under two of Slurm's names.
     match words.split_first().and_then(|(path, rest)| Some((path.rsplit('/').next()?, rest))) {
         Some((name @ "srun", rest)) => return Ok(step(name, steps::srun(rest))),

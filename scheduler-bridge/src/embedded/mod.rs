@@ -333,3 +333,8 @@ impl Scheduler for Embedded {
         self.state().fault.clone()
     }
 }
+
+/// The portal's allocator turns huge pages off for its process, and all that it starts would inherit that.
+pub fn allow_huge_pages() {
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}

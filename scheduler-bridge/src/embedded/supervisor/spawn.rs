@@ -13,7 +13,7 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, WaitOptions, chdir, getpid, getppid, set_parent_process_death_signal, waitpid};
 
-use crate::embedded::{SYSTEM_PATH, system_program};
+use crate::embedded::{SYSTEM_PATH, allow_huge_pages, system_program};
 use crate::host::Identity;
 
 const STACK_BYTES: usize = 64 << 10;
@@ -38,6 +38,7 @@ pub fn bubblewrap(
         files.iter().try_for_each(|file| fcntl_setfd(file, FdFlags::empty()))?;
         dup2_stdout(&output).and(dup2_stderr(&errors))?;
         chdir(c"/")?;
+        allow_huge_pages();
         switch()?;
         // Bubblewrap asks for the same a moment later; no job may outlive a supervisor that dies before then.
         set_parent_process_death_signal(Some(Signal::KILL))?;
