@@ -24,7 +24,7 @@ def once(work: Work) -> float:
 
 
 def compare(label: str, words: str, peers: dict[str, Work], target: float | None) -> None:
-    """Takes turns three times, since a machine's speed drifts. Each time is of computing alone."""
+    """Takes turns seven times, since a machine's speed drifts. Each time is of computing alone."""
 
     def own_time(repeat: int) -> float:
         command = [PROGRAM, "kernel", *words.split(), f"--device={DEVICE}", "--json", f"--repeat={repeat}"]
@@ -32,7 +32,7 @@ def compare(label: str, words: str, peers: dict[str, Work], target: float | None
 
     whole, slowest = once(lambda: own_time(1)), max(once(work) for work in peers.values())
     ours, theirs, repeat = [], {name: list[float]() for name in peers}, min(41, int(1 / slowest) | 1)
-    for _ in range(3):
+    for _ in range(7):
         # OpenBLAS's threads spin for a while after their work.
         time.sleep(0.3)
         ours.append(own_time(repeat))

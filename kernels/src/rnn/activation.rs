@@ -1,64 +1,113 @@
-//! The neurons' functions. All are worked out at once with no branch, so that a vector holds neurons of any mix.
+//! The neurons' functions. All are one formula with other terms, so that a vector holds neurons of any mix:
+//!
+//! ```text
+//! p = 2^(z · (rate − [z] · log₂ e))        value = (constant + share · p + [max(z, floor)]) / (1 + [p] + [|z|])
+//! ```
+//!
+//! A function leaves out those parts in brackets that it does not need, by a mask. A factor of 0 would turn ∞ into NaN.
+
+use std::f32::consts::{LN_2, LOG2_E};
 
 pub const COUNT: u8 = 6;
-const SIGMOID: i32 = 1;
-const TANH: i32 = 2;
-const RELU: i32 = 3;
-const GAUSSIAN: i32 = 4;
-const SOFTSIGN: i32 = 5;
+pub const LANES: usize = 16;
+const SIGMOID: u8 = 1;
+const TANH: u8 = 2;
+const RELU: u8 = 3;
+const GAUSSIAN: u8 = 4;
+const SOFTSIGN: u8 = 5;
+
+/// The terms of `N` neurons.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Terms<const N: usize> {
+    rate: [f32; N],
+    constant: [f32; N],
+    share: [f32; N],
+    floor: [f32; N],
+    sum_in_rate: [u32; N],
+    sum_above: [u32; N],
+    power_below: [u32; N],
+    sum_below: [u32; N],
+}
 
 /// Its relative error is below 3e-7. It saturates short of overflow, and passes a NaN on.
 #[inline(always)]
-fn exp(x: f32) -> f32 {
-    /// Adding it leaves the nearest whole number in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    /// ln 2, in two parts.
-    const LN_2: [f32; 2] = [0.693_145_75, 1.428_606_8e-6];
-    let x = x.clamp(-80.0, 80.0);
-    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
-    let whole = shifted - ROUNDER;
-    let rest = whole.mul_add(-LN_2[1], whole.mul_add(-LN_2[0], x));
+fn power_of_two(x: f32) -> f32 {
+    /// Adding it leaves the nearest whole number, plus the bias of an exponent, in the low bits.
+    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    /// Fitted from -0.5 to 0.5, after a first term of 1.
+    const SERIES: [f32; 5] = [LN_2, 0.240_222_81, 0.055_505_6, 0.009_669_709, 0.001_330_026_4];
+    let x = x.clamp(-115.0, 115.0);
+    let shifted = x + ROUNDER;
+    let rest = x - (shifted - ROUNDER);
     // In pairs, which need not wait for each other.
-    let (square, [low, high]) = (rest * rest, [rest.mul_add(1.0 / 6.0, 0.5), rest.mul_add(1.0 / 120.0, 1.0 / 24.0)]);
-    let series = square.mul_add(1.0 / 720.0, high).mul_add(square, low).mul_add(square, rest + 1.0);
-    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+    let [low, middle, high] = [(SERIES[0], 1.0), (SERIES[2], SERIES[1]), (SERIES[4], SERIES[3])]
+        .map(|(factor, term)| rest.mul_add(factor, term));
+    high.mul_add(rest * rest, middle).mul_add(rest * rest, low) * f32::from_bits(shifted.to_bits() << 23)
 }
 
 #[inline(always)]
-fn pick(condition: bool, yes: f32, no: f32) -> f32 {
-    std::hint::select_unpredictable(condition, yes, no)
+fn masked(value: f32, mask: u32) -> f32 {
+    f32::from_bits(value.to_bits() & mask)
 }
 
-#[inline(always)]
-fn exponent(code: i32, sum: f32) -> f32 {
-    -sum * pick(code == GAUSSIAN, sum, pick(code == TANH, 2.0, 1.0))
+impl<const N: usize> Terms<N> {
+    pub fn of(codes: [u8; N]) -> Self {
+        let number = |each: [f32; COUNT as usize]| codes.map(|code| each[usize::from(code)]);
+        let mask = |those: &[u8], mask: u32| codes.map(|code| if those.contains(&code) { mask } else { 0 });
+        Self {
+            rate: number([1.0, 1.0, 2.0, 1.0, 0.0, 1.0].map(|rate| -rate * LOG2_E)),
+            constant: number([0.0, 1.0, 1.0, 0.0, 0.0, 0.0]),
+            share: number([0.0, 0.0, -1.0, 0.0, 1.0, 0.0]),
+            floor: codes.map(|code| if code == RELU { 0.0 } else { f32::NEG_INFINITY }),
+            sum_in_rate: mask(&[GAUSSIAN], !0),
+            sum_above: mask(&[0, RELU, SOFTSIGN], !0),
+            power_below: mask(&[SIGMOID, TANH], !0),
+            sum_below: mask(&[SOFTSIGN], !0 >> 1),
+        }
+    }
+
+    #[inline(always)]
+    fn power(&self, at: usize, sum: f32) -> f32 {
+        power_of_two(sum * masked(sum, self.sum_in_rate[at]).mul_add(-LOG2_E, self.rate[at]))
+    }
+
+    #[inline(always)]
+    fn quotient(&self, at: usize, sum: f32, power: f32) -> f32 {
+        let floored = if sum < self.floor[at] { self.floor[at] } else { sum };
+        let above = self.share[at].mul_add(power, self.constant[at]) + masked(floored, self.sum_above[at]);
+        above / (1.0 + masked(sum, self.sum_below[at]) + masked(power, self.power_below[at]))
+    }
 }
 
-#[inline(always)]
-fn from_power(code: i32, sum: f32, power: f32) -> f32 {
-    let above = pick(code == SIGMOID, 1.0, pick(code == TANH, 1.0 - power, sum));
-    let below = 1.0 + pick(code == SOFTSIGN, sum.abs(), pick((code == SIGMOID) | (code == TANH), power, 0.0));
-    pick(code == GAUSSIAN, power, pick((code == RELU) & (sum < 0.0), 0.0, above / below))
+impl Terms<1> {
+    #[inline(always)]
+    pub fn value(&self, sum: f32) -> f32 {
+        self.quotient(0, sum, self.power(0, sum))
+    }
 }
 
+/// Each step of the formula waits for the last. In two short passes, the processor works on several vectors meanwhile.
 #[inline(always)]
-pub fn value(code: i32, sum: f32) -> f32 {
-    from_power(code, sum, exp(exponent(code, sum)))
-}
-
-/// Each step of a function waits for the last. In three short passes, the processor works on several vectors meanwhile.
-#[inline(always)]
-pub fn values(codes: &[i32], sums: &[f32], powers: &mut [f32], values: &mut [f32]) {
-    let neurons = || codes.iter().zip(sums);
-    powers.iter_mut().zip(neurons()).for_each(|(power, (code, sum))| *power = exponent(*code, *sum));
-    powers.iter_mut().for_each(|power| *power = exp(*power));
-    for ((value, power), (code, sum)) in values.iter_mut().zip(powers).zip(neurons()) {
-        *value = from_power(*code, *sum, *power);
+pub fn values(terms: &[Terms<LANES>], sums: &[[f32; LANES]], values: &mut [[f32; LANES]]) {
+    for ((terms, &sums), powers) in terms.iter().zip(sums).zip(&mut *values) {
+        let mut found = [0.0; LANES];
+        for at in 0..LANES {
+            found[at] = terms.power(at, sums[at]);
+        }
+        *powers = found;
+    }
+    for ((terms, &sums), values) in terms.iter().zip(sums).zip(values) {
+        let mut found = *values;
+        for at in 0..LANES {
+            found[at] = terms.quotient(at, sums[at], found[at]);
+        }
+        *values = found;
     }
 }
 
 #[inline(always)]
-pub fn slope(code: i32, sum: f32, value: f32) -> f32 {
+pub fn slope(code: u8, sum: f32, value: f32) -> f32 {
     match code {
         SIGMOID => value * (1.0 - value),
         TANH => 1.0 - value * value,
@@ -71,10 +120,21 @@ pub fn slope(code: i32, sum: f32, value: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn exp_is_as_exact_as_it_says() {
-        for x in (-80_000..80_000).map(|step| step as f32 / 1000.0) {
-            assert!((f64::from(super::exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7, "{x}");
+    fn powers_are_as_exact_as_is_said() {
+        for x in (-115_000..115_000).map(|step| step as f32 / 1000.0) {
+            assert!((f64::from(power_of_two(x)) / f64::from(x).exp2() - 1.0).abs() < 3e-7, "{x}");
         }
+    }
+
+    #[test]
+    fn functions_saturate_at_infinity_and_pass_a_nan_on() {
+        let at = |sum: f32| [0, SIGMOID, TANH, RELU, GAUSSIAN].map(|code| Terms::of([code]).value(sum));
+        assert_eq!(at(f32::INFINITY).map(f32::round), [f32::INFINITY, 1.0, 1.0, f32::INFINITY, 0.0]);
+        assert_eq!(at(f32::NEG_INFINITY).map(f32::round), [f32::NEG_INFINITY, 0.0, -1.0, 0.0, 0.0]);
+        assert_eq!(at(0.0), [0.0, 0.5, 0.0, 0.0, 1.0]);
+        assert!(at(f32::NAN).into_iter().all(f32::is_nan));
     }
 }

@@ -5,10 +5,9 @@ use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use super::Task;
-use super::activation::{self, slope, value};
+use super::activation::{self, LANES, Terms, slope};
 use crate::vectorised;
 
-const LANES: usize = 16;
 /// A step cannot begin before the last has ended, so a thread takes turns between networks whose weights have this many bytes.
 const CACHED_BYTES: usize = 24 << 10;
 
@@ -45,19 +44,20 @@ fn simulate_few<const WIDE: usize>(task: &Task, weights: &[f32], activations: &[
     let (mut tiled, mut codes) = (vec![[[Lanes::default(); WIDE]; 2]; count * tiles * pairs], vec![0; count * padded]);
     for (row, weights) in weights.chunks(task.sources()).enumerate() {
         let place = row / neurons * padded + row % neurons;
-        codes[place] = activations[row].into();
+        codes[place] = activations[row];
         for (source, weight) in (0..neurons).chain(2 * own..).zip(weights) {
             tiled[place / (WIDE * LANES) * pairs + source / 2][source % 2][place / LANES % WIDE].0[place % LANES] =
                 *weight;
         }
     }
-    let [mut states, mut sums, mut powers] = [(); 3].map(|()| vec![0.0; count * padded]);
+    let terms = Vec::from_iter(codes.as_chunks::<LANES>().0.iter().copied().map(Terms::of));
+    let (mut states, mut sums) = (vec![0.0; count * padded], vec![[0.0; LANES]; terms.len()]);
     for (step, inputs) in task.inputs.values.chunks(task.width).enumerate() {
         if step % task.steps == 0 {
             states.fill(0.0);
         }
         shared[..inputs.len()].copy_from_slice(inputs);
-        let (mut rest, mut places) = (&tiled[..], sums.as_chunks_mut::<LANES>().0.as_chunks_mut::<WIDE>().0.iter_mut());
+        let (mut rest, mut places) = (&tiled[..], sums.as_chunks_mut::<WIDE>().0.iter_mut());
         for network in 0..count {
             for sums in places.by_ref().take(tiles) {
                 let (weights, state);
@@ -67,7 +67,7 @@ fn simulate_few<const WIDE: usize>(task: &Task, weights: &[f32], activations: &[
                 *sums = std::array::from_fn(|part| std::array::from_fn(|lane| even[part].0[lane] + odd[part].0[lane]));
             }
         }
-        activation::values(&codes, &sums, &mut powers, &mut states);
+        activation::values(&terms, &sums, states.as_chunks_mut().0);
         for output in 0..task.outputs {
             for network in 0..count {
                 outputs[network * task.outputs_each() + step * task.outputs + output] =
@@ -99,6 +99,7 @@ fn learn_one(task: &Task, weights: &mut [f32], activations: &[u8], factor: f32, 
     let (neurons, sources, all) = (task.neurons, task.sources(), task.weights_each());
     let (mut before, mut now) = (vec![0.0; neurons * all], vec![0.0; neurons * all]);
     let (mut state, mut values, mut slopes) = (vec![1.0; sources], vec![0.0; neurons], vec![0.0; neurons]);
+    let terms = Vec::from_iter(activations.iter().map(|code| Terms::of([*code])));
     let (mut scaled, mut gradient) = (vec![0.0; neurons * neurons], vec![0.0; all]);
     for (step, (inputs, targets)) in
         task.inputs.values.chunks(task.width).zip(task.targets.chunks(task.outputs)).enumerate()
@@ -111,8 +112,8 @@ fn learn_one(task: &Task, weights: &mut [f32], activations: &[u8], factor: f32, 
         state[neurons..sources - 1].copy_from_slice(inputs);
         for (neuron, own) in weights.chunks_exact(sources).enumerate() {
             let (code, sum) =
-                (activations[neuron].into(), own.iter().zip(&state).map(|(weight, source)| weight * source).sum());
-            values[neuron] = value(code, sum);
+                (activations[neuron], own.iter().zip(&state).map(|(weight, source)| weight * source).sum());
+            values[neuron] = terms[neuron].value(sum);
             slopes[neuron] = slope(code, sum, values[neuron]);
             scaled[neuron * neurons..][..neurons]
                 .iter_mut()
