@@ -104,14 +104,18 @@ pub fn render_parts(frame: Frame, parts: impl FnOnce() -> AnyView) -> String {
 pub fn render_page(frame: Frame, page: impl FnOnce() -> Page) -> String {
     within(frame, || {
         let Page { title, body } = page();
-        format!("<!DOCTYPE html>{}", document(&title, body.to_html()).to_html())
+        let body = body.to_html();
+        let document = document(&title, body.contains("<leptos-island")).to_html();
+        // The body goes in as text, since a view would copy it three more times.
+        let (before, after) = document.split_at(document.rfind("</div></main>").unwrap_or(document.len()));
+        ["<!DOCTYPE html>", before, &body, after].concat()
     })
 }
 
-fn document(title: &str, body: String) -> AnyView {
+fn document(title: &str, has_island: bool) -> AnyView {
     let frame = frame();
     let assets = frame.assets;
-    let needs_islands = frame.has_islands && body.contains("<leptos-island");
+    let needs_islands = frame.has_islands && has_island;
     let inside = frame.viewer.as_ref().is_some_and(|viewer| viewer.admitted);
     view! {
         <html lang="en">
@@ -135,7 +139,7 @@ fn document(title: &str, body: String) -> AnyView {
                     {inside.then(silence)}
                     {frame.viewer.as_ref().filter(|_| inside).and_then(|viewer| reminder(viewer, &frame))}
                     {frame.flash.clone().map(|flash| notice(Tone::Good, flash))}
-                    <div class="stack" inner_html=body></div>
+                    <div class="stack"></div>
                 </main>
             </body>
         </html>

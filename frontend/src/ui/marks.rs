@@ -63,10 +63,16 @@ macro_rules! append {
     ($out:expr, $($piece:expr),+ $(,)?) => {{ $($piece.append(&mut $out);)+ }};
 }
 
-#[derive(Default)]
 pub struct Marks {
     shapes: String,
     strips: String,
+}
+
+impl Default for Marks {
+    /// With room for a month's.
+    fn default() -> Self {
+        Self { shapes: String::with_capacity(32 << 10), strips: String::with_capacity(24 << 10) }
+    }
 }
 
 impl Marks {
