@@ -48,6 +48,8 @@ impl Rooms {
 impl Room {
     pub async fn of(app: &App, spot: &Spot) -> Result<Arc<Self>> {
         let room = app.rooms.of(spot);
+        // A job may have tidied up since.
+        room.measured.lock().await.take_if(|_| room.left() == 0);
         room.measure(app, spot).await.map(|_| room)
     }
 
@@ -85,10 +87,14 @@ impl Room {
         bytes == 0 || self.used.try_update(Ordering::Relaxed, Ordering::Relaxed, fits).is_ok()
     }
 
+    /// The next try is measured anew.
     pub async fn refusal(&self) -> Error {
         let most = self.most.load(Ordering::Relaxed);
-        let quota = self.measured.lock().await.filter(|(_, quota)| !quota.whole_disk && quota.limit_bytes == most);
-        Error::TooLarge(match quota {
+        let quota = self.measured.lock().await.as_mut().map(|(until, quota)| {
+            *until = Instant::now();
+            *quota
+        });
+        Error::TooLarge(match quota.filter(|quota| !quota.whole_disk && quota.limit_bytes == most) {
             Some(_) => format!("It would take this folder past its quota of {}.", frontend::bytes(most)),
             None => "There is no room for it on the disk.".into(),
         })
