@@ -4,6 +4,7 @@
 # requests ADDRESS COOKIE [-H HEADER]: how many a second.
 requests() {
     local report
+    sleep 1 # the other side may still be answering its last turn
     [[ $(curl -s -o /dev/null -w '%{http_code}' -H "Cookie: $2" "${@:3}" "$1") == 200 ]] || die "$1 does not answer"
     report=$(wrk -t1 -c16 -d5 -H "Cookie: $2" "${@:3}" "$1")
     [[ $report != *Non-2xx* ]] || die "$1 failed under load"
@@ -38,5 +39,6 @@ coldfront() {
     done
     against "memory" " MiB" "$(resident "$portal")" "$(resident "$(<"$dir/pid")")" ColdFront 2
     kill "$peer"
+    wait "$peer" || true
     stop_portal
 }
