@@ -9,7 +9,7 @@ use crate::support::{Portal, Setup, Smtp, assert_has, assert_lacks, until};
 
 #[tokio::test]
 async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
-    let (portal, admin) = Portal::with_admin(Setup::with_site("limits = { max_time = '2h' }")).await;
+    let (mut portal, admin) = Portal::with_admin(Setup::with_site("limits = { max_time = '2h' }")).await;
     let (api, long) = (portal.api("admin"), json!({ "command": "sleep 1", "time_limit": "3h" }));
     let write = |text: &str| std::fs::write(portal.folder.path().join("site.toml"), text).unwrap();
     for (text, cause) in
@@ -40,6 +40,9 @@ async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
     let example = admin.submit(&help.attribute(".examples a", "href").unwrap(), "/jobs/new", &[]).await.ok();
     let job = example.path.trim_start_matches("/jobs/").parse().unwrap();
     assert_has(&api.ends_as(job, "COMPLETED").await, "Result checked");
+    write("limits = 3");
+    portal.stop(Signal::TERM);
+    portal.admin_refuses(&["doctor"], "problem  Site file: Mend it");
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
 //! How much room a place has. Measuring a large folder is slow, so a figure is kept for a while, and uploads add to it.
+//! One that says that the place is full is not kept.
 
 use std::collections::HashMap;
 use std::io;

@@ -88,13 +88,24 @@ fn scheduler(app: &App) -> Verdict {
     }
 }
 
-/// Of the file as it now lies on the disk, which only an admin's own command can read.
-pub fn site_file(fault: Option<String>) -> Checkup {
-    let (health, message) = match fault {
-        Some(fault) => (Health::Problem, format!("Mend it, or the portal cannot start again. {fault}")),
-        None => (Health::Fine, "It has no fault.".into()),
-    };
-    Checkup { part: "Site file", health, message }
+/// As it now lies on the disk, where only an admin's own command can read it.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct SiteFile {
+    pub name: Option<String>,
+    pub fault: Option<String>,
+}
+
+impl SiteFile {
+    pub fn checkup(self) -> Checkup {
+        let (health, message) = match (self.fault, self.name) {
+            (Some(fault), _) => {
+                (Health::Problem, format!("Mend it, or the portal cannot start again with it. {fault}"))
+            }
+            (None, Some(name)) => (Health::Fine, format!("{name} has no fault.")),
+            (None, None) => (Health::Fine, "There is none, so the defaults hold.".into()),
+        };
+        Checkup { part: "Site file", health, message }
+    }
 }
 
 pub async fn examine(app: &App, actor: &Actor) -> Result<Vec<Checkup>> {

@@ -133,7 +133,7 @@ impl<'a> Totals<'a> {
         )));
         let (kinds, stamp, pending, running): (Option<String>, Option<String>, String, String) =
             query.bind(KINDS_SETTING).bind(ZONE_SETTING).fetch_one(&mut *db).await?;
-        let (kinds, in_blocks) = (Kinds::stored(kinds)?, totals::zone_named(stamp).unwrap_or(Tz::UTC) == zone);
+        let (kinds, in_blocks) = (Kinds::stored(kinds)?, totals::zone_named(stamp) == zone);
         let mut this = Self { db, kinds, zone, in_blocks, now, loose: Vec::new() };
         let pending: Vec<(i64, Vec<Use>)> = if in_blocks { serde_json::from_str(&pending)? } else { Vec::new() };
         for (sign, uses) in pending.into_iter().chain([(1, serde_json::from_str(&running)?)]) {

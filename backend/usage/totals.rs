@@ -26,15 +26,16 @@ const EVER: std::ops::Range<i64> = i64::MIN..i64::MAX;
 
 /// The zone that they were made for, unless they have never been.
 pub async fn stamped(db: &mut Connection) -> Result<Option<Tz>> {
-    Ok(zone_named(settings::get(db, ZONE_SETTING).await?))
+    Ok(settings::get(db, ZONE_SETTING).await?.and_then(|name| name.parse().ok()))
 }
 
-pub(super) fn zone_named(stamp: Option<String>) -> Option<Tz> {
-    stamp?.parse().ok()
+/// The blocks', from the setting.
+pub(super) fn zone_named(stamp: Option<String>) -> Tz {
+    stamp.and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC)
 }
 
 pub async fn zone(db: &mut Connection) -> Result<Tz> {
-    Ok(stamped(db).await?.unwrap_or(Tz::UTC))
+    Ok(zone_named(settings::get(db, ZONE_SETTING).await?))
 }
 
 /// Counts ended attempts as they are now or, with the sign -1, takes them back.

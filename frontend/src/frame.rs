@@ -101,13 +101,17 @@ pub fn render_parts(frame: Frame, parts: impl FnOnce() -> AnyView) -> String {
     within(frame, || parts().to_html())
 }
 
+/// Stands in the document for its body.
+const BODY: &str = "<!--body-->";
+
+#[expect(clippy::expect_used, reason = "`document` always writes it")]
 pub fn render_page(frame: Frame, page: impl FnOnce() -> Page) -> String {
     within(frame, || {
         let Page { title, body } = page();
         let body = body.to_html();
         let document = document(&title, body.contains("<leptos-island")).to_html();
         // The body goes in as text, since a view would copy it three more times.
-        let (before, after) = document.split_at(document.rfind("</div></main>").unwrap_or(document.len()));
+        let (before, after) = document.rsplit_once(BODY).expect("a place for the body");
         ["<!DOCTYPE html>", before, &body, after].concat()
     })
 }
@@ -139,7 +143,7 @@ fn document(title: &str, has_island: bool) -> AnyView {
                     {inside.then(silence)}
                     {frame.viewer.as_ref().filter(|_| inside).and_then(|viewer| reminder(viewer, &frame))}
                     {frame.flash.clone().map(|flash| notice(Tone::Good, flash))}
-                    <div class="stack"></div>
+                    <div class="stack" inner_html=BODY></div>
                 </main>
             </body>
         </html>

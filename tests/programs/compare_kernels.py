@@ -93,7 +93,7 @@ def sparse_algebra():
     gives("spmv a.npz x.npy", a @ np.arange(9.0), 1e-13, x=np.arange(9.0))
     whole = dict(np.load("a.npz"))
     for name, wrong, cause in [
-        ("indices", places + 2**32, "too large for an index"),
+        ("indices", places + 2**32, "array indices, its entry [0] is negative or too large"),
         ("indices", places + 1, "do not fit"),
         ("indptr", whole["indptr"][::-1], "do not fit"),
         ("indptr", whole["indptr"][:-1], "do not fit"),

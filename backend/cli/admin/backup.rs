@@ -3,7 +3,6 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use scheduler_bridge::host::DataDir;
@@ -12,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::super::adopt::SITE_FILE;
 use super::archive::{self, FOLDERS, MANIFEST, Manifest, names_in};
-use super::socket::Portal;
+use super::socket::{Portal, ask_apart};
 use crate::{clock, db};
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -22,13 +21,6 @@ pub struct Options {
     /// Leave out the managed homes and the projects' folders
     #[arg(long)]
     without_homes: bool,
-}
-
-/// A command gives up root if the portal is down, and tar needs it. So the database is asked from another process.
-fn ask_apart(data_dir: &Path, words: &[&str]) -> Result<String> {
-    let done = Command::new("/proc/self/exe").arg("admin").arg("--data-dir").arg(data_dir).args(words).output()?;
-    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr).trim().trim_start_matches("gpuport: "));
-    Ok(String::from_utf8(done.stdout)?)
 }
 
 /// Those that interrupted backups have left.

@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
-use socket::Portal;
+use socket::{Portal, ask_apart};
 pub use socket::{bind, listen};
 
 use crate::config::{self, Config};
+use crate::operation::doctor::SiteFile;
 use crate::spreadsheet::Format;
 use crate::web::https::Pem;
 
@@ -46,7 +47,7 @@ enum Command {
     /// Check the site file, sandbox, GPUs, mail, disk and scheduler, each with its fix; exit with 1 if something must be mended
     Doctor {
         #[arg(skip)]
-        site_fault: Option<String>,
+        site: SiteFile,
     },
     /// Send a mail at once, and say what the server answers
     TestMail { address: String },
@@ -66,7 +67,7 @@ enum Command {
     /// Copies the database to a file beside it, and prints the site file in force.
     #[command(hide = true)]
     Snapshot { name: String },
-    #[command(skip)]
+    #[command(hide = true)]
     SiteSource,
     #[command(skip)]
     Replace { site: String, pem: Option<Pem> },
@@ -151,25 +152,24 @@ fn zone(name: &str) -> Result<Tz, &'static str> {
     known.ok_or("give a time zone's name, such as Europe/Paris or UTC")
 }
 
-/// The text of the site file that the portal was started with, or else of the one that it keeps.
-/// Files are read on this side, since the server may not read them.
-fn site_text(data_dir: &Path, source: String) -> anyhow::Result<String> {
-    let file = Some(source).filter(|source| !source.is_empty()).or_else(|| super::kept_site(data_dir));
-    Ok(super::load_site(file.as_deref())?.1)
+/// The site file that the portal was last started with, or else the one that it keeps.
+fn site_file(data_dir: &Path) -> anyhow::Result<Option<String>> {
+    let source = ask_apart(data_dir, &["site-source"])?;
+    Ok(source.lines().next().map(String::from).or_else(|| super::kept_site(data_dir)))
 }
 
 fn doctor(data_dir: &Path) -> anyhow::Result<String> {
-    // Before `reach`, which gives up root if the portal is down.
-    let source = Portal::Running(data_dir.into()).ask(&Command::SiteSource, []).unwrap_or_default();
-    let site_fault = site_text(data_dir, source).err().map(|fault| format!("{fault:#}"));
-    Portal::reach(data_dir, None)?.ask(&Command::Doctor { site_fault }, [])
+    let name = site_file(data_dir)?;
+    let site = SiteFile { fault: super::load_site(name.as_deref()).err().map(|fault| format!("{fault:#}")), name };
+    Portal::reach(data_dir, None)?.ask(&Command::Doctor { site }, [])
 }
 
+/// The files are read here, since the server may not read them.
 fn reload(data_dir: &Path) -> anyhow::Result<String> {
-    let portal = Portal::reach(data_dir, None)?;
-    let (site, settings) = (site_text(data_dir, portal.ask(&Command::SiteSource, [])?)?, data_dir.join(config::FILE));
+    let (site, settings) = (super::load_site(site_file(data_dir)?.as_deref())?.1, data_dir.join(config::FILE));
     let https = Config::parse(&std::fs::read_to_string(&settings)?, &settings)?.https;
-    portal.ask(&Command::Replace { site, pem: https.map(|https| https.given(data_dir)).transpose()?.flatten() }, [])
+    let pem = https.map(|https| https.given(data_dir)).transpose()?.flatten();
+    Portal::reach(data_dir, None)?.ask(&Command::Replace { site, pem }, [])
 }
 
 pub fn run(Options { data_dir, command }: Options) -> anyhow::Result<()> {

@@ -99,9 +99,9 @@ async fn import(db: &Db, file: &str, channel: &mut Channel, now: i64) -> Result<
 }
 
 /// A cluster can be examined before its portal has ever run.
-async fn examine(db: &Db, app: Option<&App>, operator: &Actor, site_fault: Option<String>) -> Result<String> {
+async fn examine(db: &Db, app: Option<&App>, operator: &Actor, file: doctor::SiteFile) -> Result<String> {
     let (site, mut lines, mut is_well) = (site(db).await?, Vec::new(), true);
-    let mut checkups = vec![doctor::site_file(site_fault)];
+    let mut checkups = vec![file.checkup()];
     match app {
         Some(app) => checkups.extend(doctor::examine(app, operator).await?),
         None if site.is_slurm() => {}
@@ -155,9 +155,7 @@ pub async fn perform(db: &Db, app: Option<&App>, command: Command, channel: &mut
             versions::copy(&mut db.long_reader().await?, &db.folder.join(name)).await?;
             Ok(settings::get(&mut *db.read().await?, SITE_SETTING).await?.unwrap_or_default())
         }
-        Command::SiteSource => {
-            Ok(settings::get(&mut *running()?.db.read().await?, SOURCE_SETTING).await?.unwrap_or_default())
-        }
+        Command::SiteSource => Ok(settings::get(&mut *db.read().await?, SOURCE_SETTING).await?.unwrap_or_default()),
         Command::Replace { site, pem } => reload::reload(running()?, &operator, &site, pem, now)
             .await
             .map(|()| "The site's rules are in force.".into()),
@@ -173,7 +171,7 @@ pub async fn perform(db: &Db, app: Option<&App>, command: Command, channel: &mut
         Command::MetricsToken => tokens::Service::METRICS.renew(db, &operator, now).await,
         Command::Nftables => nftables::file(db, &operator, now).await,
         Command::AdoptSlurm { since } => slurm::adopt::import(db, &operator, &cluster(db).await?, since, now).await,
-        Command::Doctor { site_fault } => examine(db, app, &operator, site_fault).await,
+        Command::Doctor { site } => examine(db, app, &operator, site).await,
         Command::Verify { rebuild: false } => verify(db).await,
         Command::Verify { rebuild: true } => {
             totals::rebuild(db, site(db).await?.zone()).await?;

@@ -166,3 +166,13 @@ impl Portal {
         serde_json::from_slice::<Answer>(&receive(&mut stream)?)?.0.map_err(|cause| anyhow!(cause))
     }
 }
+
+/// Asks from another process, since a command gives up root if the portal is down.
+pub(super) fn ask_apart(data_dir: &Path, words: &[&str]) -> anyhow::Result<String> {
+    let mut command = std::process::Command::new("/proc/self/exe");
+    let done = command.arg("admin").arg("--data-dir").arg(data_dir).args(words).output()?;
+    if !done.status.success() {
+        bail!("{}", String::from_utf8_lossy(&done.stderr).trim().trim_start_matches("gpuport: "));
+    }
+    Ok(String::from_utf8(done.stdout)?)
+}

@@ -159,12 +159,12 @@ pub fn page(site: &Site, base_url: &str) -> Page {
             code(commands),
         ],
     );
-    let main = group("stack", [first_steps(site), hardware(site), classes(site).into_any(), examples(site)]);
+    let main = group("stack", [first_steps(site), hardware(site), classes(site).into_any(), examples(site), own]);
     Page::of(
         "Help",
         [
             heading("Help", None, Some(action("/jobs/new", "New job"))),
-            group("split", [main, group("stack", [limits(site), own])]),
+            group("split", [main, group("stack", [limits(site)])]),
         ],
     )
 }

@@ -45,8 +45,10 @@ impl JobsDuring {
         Self(jobs_of(filters).trim_end_matches('&').into())
     }
 
-    pub fn of(&self, Period { from, to }: Period) -> String {
-        [&self.0, "&from=", &from.to_string(), "&to=", &to.to_string()].concat()
+    pub fn of(&self, period: Period) -> String {
+        let mut href = self.0.clone();
+        period.fields().iter().for_each(|(name, day)| href.extend(["&", name, "=", day]));
+        href
     }
 }
 

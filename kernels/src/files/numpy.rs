@@ -8,7 +8,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{Array, FromNumber, Number, shown};
-use crate::{Result, memory};
+use crate::{Error, Result, memory};
 
 fn kind(file: &NpyFile<impl io::Read>) -> Option<(TypeChar, u64)> {
     if let DType::Plain(plain) = file.dtype() { Some((plain.type_char(), plain.size_field())) } else { None }
@@ -105,7 +105,11 @@ impl Archive {
     }
 
     pub fn array<T: FromNumber>(&mut self, name: &str) -> Result<Array<T>> {
-        self.member(name).and_then(|(file, length)| read(file, length))
+        let (file, length) = self.member(name)?;
+        read(file, length).map_err(|error| match error {
+            Error::Problem(why) => format!("in its array {name}, {why}").into(),
+            other => other,
+        })
     }
 
     /// An array that we wrote, with this very type.
