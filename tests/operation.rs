@@ -9,7 +9,7 @@ use crate::support::{Portal, Setup, Smtp, assert_has, assert_lacks, until};
 
 #[tokio::test]
 async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
-    let (mut portal, admin) = Portal::with_admin(Setup::with_site("limits = { max_time = '2h' }")).await;
+    let (portal, admin) = Portal::with_admin(Setup::with_site("limits = { max_time = '2h' }")).await;
     let (api, long) = (portal.api("admin"), json!({ "command": "sleep 1", "time_limit": "3h" }));
     let write = |text: &str| std::fs::write(portal.folder.path().join("site.toml"), text).unwrap();
     for (text, cause) in
@@ -40,9 +40,6 @@ async fn rules_reload_and_a_bad_file_leaves_the_old_ones() {
     let example = admin.submit(&help.attribute(".examples a", "href").unwrap(), "/jobs/new", &[]).await.ok();
     let job = example.path.trim_start_matches("/jobs/").parse().unwrap();
     assert_has(&api.ends_as(job, "COMPLETED").await, "Result checked");
-    write("limits = 3");
-    portal.stop(Signal::TERM);
-    portal.admin_refuses(&["doctor"], "problem  Site file: Mend it");
 }
 
 #[tokio::test]
@@ -65,10 +62,11 @@ async fn the_doctor_says_what_to_mend_and_a_test_mail_what_the_server_answers() 
 
     admin.submit("/admin/portal", "/announcement", &[("announcement", "<i>Down</i>\non Friday")]).await.ok();
     portal.stop(Signal::TERM);
-    let kept = portal.data().join("site.toml");
-    std::fs::write(&kept, "limits = 3").unwrap();
+    let file = portal.folder.path().join("site.toml");
+    let sound = std::fs::read(&file).unwrap();
+    std::fs::write(&file, "limits = 3").unwrap();
     ["problem  Site file: Mend it", "not running"].into_iter().for_each(|line| portal.admin_refuses(&["doctor"], line));
-    std::fs::remove_file(kept).unwrap();
+    std::fs::write(file, sound).unwrap();
     portal.resume().await;
     assert_eq!(portal.visitor().get("/login").await.all(".notice"), ["<i>Down</i> on Friday"]);
     portal.admin_says(&["announce", ""]);
